@@ -1,0 +1,11 @@
+//! Says why a Kubernetes apiserver's webhook call failed.
+//!
+//! The interface is the `webhook-tracer` command and the JSON that it writes. Inside, data flows one
+//! way: sources, trace, timeline, causes, reports.
+
+mod commands;
+mod finding;
+mod sources;
+mod trace;
+
+pub use commands::run;

@@ -1,0 +1,56 @@
+//! The command line: one file per command.
+
+mod schema;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// Bad usage, or input that cannot be read.
+const EXIT_ERROR: u8 = 2;
+
+/// Says why a Kubernetes apiserver's webhook call failed.
+#[derive(Parser)]
+#[command(name = "webhook-tracer", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the JSON Schema of a trace's lines and of the findings
+    Schema(schema::Args),
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("WEBHOOK_TRACER_LOG")
+        .unwrap_or_else(|_| EnvFilter::new("webhook_tracer=info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .init();
+    let result = match cli.command {
+        Command::Schema(args) => schema::run(&args),
+    };
+    result.unwrap_or_else(|error| fail(&error, EXIT_ERROR))
+}
+
+fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
+    anstream::eprintln!("webhook-tracer: {error:#}");
+    ExitCode::from(code)
+}
+
+/// A reader that has seen enough and closes the pipe is no error.
+fn unless_pipe_closed(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}

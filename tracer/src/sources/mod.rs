@@ -1,0 +1,27 @@
+//! Where facts come from. Each source runs by itself and can fail alone; what it could not see it
+//! reports as a gap.
+
+mod stack;
+
+pub use stack::Stack;
+
+use tokio::sync::mpsc;
+
+use crate::trace::Record;
+
+/// Where a source's thread sends its records.
+#[derive(Clone)]
+pub struct Facts(mpsc::Sender<Record>);
+
+impl Facts {
+    pub fn channel() -> (Self, mpsc::Receiver<Record>) {
+        let (sender, receiver) = mpsc::channel(1024);
+        (Self(sender), receiver)
+    }
+
+    /// Waits for room, so it is for threads and not for async tasks. After the recorder has
+    /// stopped, the record is dropped.
+    pub fn send(&self, record: Record) {
+        self.0.blocking_send(record).ok();
+    }
+}

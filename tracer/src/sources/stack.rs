@@ -1,0 +1,48 @@
+//! A network namespace in which the node's sources run.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use nix::sched::{CloneFlags, setns};
+
+use crate::trace::NodeName;
+
+/// The recorder's own network namespace, or that of an apiserver in another one.
+#[derive(Clone)]
+pub struct Stack {
+    /// The name that its facts are filed under.
+    pub node: NodeName,
+    /// None for the recorder's own.
+    netns: Option<Arc<File>>,
+}
+
+impl Stack {
+    pub fn own(node: NodeName) -> Self {
+        Self { node, netns: None }
+    }
+
+    pub fn foreign(node: NodeName, netns: File) -> Self {
+        Self {
+            node,
+            netns: Some(Arc::new(netns)),
+        }
+    }
+
+    /// Runs `work` on a new thread inside the namespace. There, new sockets belong to it, and
+    /// `/proc/thread-self/net` describes it.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<JoinHandle<io::Result<T>>> {
+        let netns = self.netns.clone();
+        thread::Builder::new().name(name.to_owned()).spawn(move || {
+            if let Some(netns) = netns {
+                setns(&*netns, CloneFlags::CLONE_NEWNET)?;
+            }
+            Ok(work())
+        })
+    }
+}
