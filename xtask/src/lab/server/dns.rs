@@ -1,0 +1,61 @@
+//! A name server for a fixed list of names.
+
+use std::net::{IpAddr, Ipv6Addr, UdpSocket};
+
+use anyhow::Result;
+
+const HEADER: usize = 12;
+const NO_SUCH_NAME: u8 = 3;
+
+pub fn serve(port: u16, names: &[(String, IpAddr)]) -> Result<()> {
+    let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, port))?;
+    println!("{}", super::READY);
+    let mut query = [0; 1500];
+    loop {
+        let (length, client) = socket.recv_from(&mut query)?;
+        if let Some(reply) = answer(&query[..length], names) {
+            socket.send_to(&reply, client)?;
+        }
+    }
+}
+
+fn answer(query: &[u8], names: &[(String, IpAddr)]) -> Option<Vec<u8>> {
+    let (mut labels, mut at) = (Vec::new(), HEADER);
+    while let length @ 1.. = usize::from(*query.get(at)?) {
+        labels.push(str::from_utf8(query.get(at + 1..=at + length)?).ok()?);
+        at += length + 1;
+    }
+    let question = query.get(HEADER..at + 5)?;
+    let type_and_class = &query[at + 1..at + 5];
+    let known = names.iter().find(|(name, _)| *name == labels.join("."));
+    let data = match (known, type_and_class) {
+        (Some((_, IpAddr::V4(address))), [0, 1, ..]) => address.octets().to_vec(),
+        (Some((_, IpAddr::V6(address))), [0, 28, ..]) => address.octets().to_vec(),
+        _ => Vec::new(),
+    };
+    let code = if known.is_some() { 0 } else { NO_SUCH_NAME };
+    let answers = u8::from(!data.is_empty());
+    let mut reply = vec![
+        query[0],
+        query[1],
+        0x85,
+        0x80 | code,
+        0,
+        1,
+        0,
+        answers,
+        0,
+        0,
+        0,
+        0,
+    ];
+    reply.extend(question);
+    if !data.is_empty() {
+        // A pointer to the question's name, its type and class, a TTL of 5 s, and the address.
+        reply.extend([0xc0, HEADER as u8]);
+        reply.extend(type_and_class);
+        reply.extend([0, 0, 0, 5, 0, data.len() as u8]);
+        reply.extend(data);
+    }
+    Some(reply)
+}

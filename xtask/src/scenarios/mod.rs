@@ -1,0 +1,85 @@
+//! The scenarios, and `cargo xtask lab`, which runs them.
+//!
+//! A scenario stages a fault, makes a real call, asserts the apiserver's own error, heals the
+//! fault, and asserts the finding from the trace alone. A new file needs one line in [`all`].
+
+mod incident;
+mod misroute;
+mod runner;
+
+use anyhow::Result;
+
+pub use self::runner::{Options, Tally, run};
+use crate::{
+    lab::{Dataplane, Lab, Shape},
+    tools::Tool,
+};
+
+fn all() -> Vec<Scenario> {
+    let mut all = Vec::new();
+    all.extend(misroute::scenarios());
+    all
+}
+
+type Body = dyn Fn(&Lab) -> Result<()>;
+
+pub struct Scenario {
+    name: String,
+    shape: Shape,
+    dataplane: Dataplane,
+    tools: &'static [Tool],
+    full_only: bool,
+    body: Box<Body>,
+}
+
+impl Scenario {
+    /// A scenario in the default lab, under kube-proxy's iptables mode. Its name has no dot.
+    pub fn new(name: impl Into<String>, body: impl Fn(&Lab) -> Result<()> + 'static) -> Self {
+        Self {
+            name: name.into(),
+            shape: Shape::DEFAULT,
+            dataplane: Dataplane::Iptables,
+            tools: &[],
+            full_only: false,
+            body: Box::new(body),
+        }
+    }
+
+    pub fn shaped(self, shape: Shape) -> Self {
+        Self { shape, ..self }
+    }
+
+    pub fn under(self, dataplane: Dataplane) -> Self {
+        Self { dataplane, ..self }
+    }
+
+    /// Programs that it needs beyond the lab's own.
+    pub fn needing(self, tools: &'static [Tool]) -> Self {
+        Self { tools, ..self }
+    }
+
+    /// Runs only with `--full`, or when named exactly.
+    pub fn full_only(self) -> Self {
+        Self {
+            full_only: true,
+            ..self
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn each_name_can_stand_for_its_files() {
+        let mut seen = HashSet::new();
+        for scenario in super::all() {
+            let name = scenario.name;
+            assert!(
+                !name.contains(['.', '/']) && seen.insert(name.clone()),
+                "{name}"
+            );
+        }
+    }
+}

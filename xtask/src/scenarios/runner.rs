@@ -1,0 +1,161 @@
+//! Chooses scenarios, gives each a lab of its shape, and counts the results.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::{self, Path, PathBuf},
+    time::Instant,
+};
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::Scenario;
+use crate::{
+    lab::{self, Lab},
+    tools, wait,
+    workspace::{self, progress},
+};
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Scenarios to run, each by its name or by a part of several names [default: all]
+    pub filters: Vec<String>,
+    /// Include the slow scenarios
+    #[arg(long)]
+    pub full: bool,
+    /// Print the chosen scenarios' names, and run nothing
+    #[arg(long)]
+    pub list: bool,
+    /// Test target/debug/webhook-tracer as it is, or the binary in $WEBHOOK_TRACER_BIN
+    #[arg(long)]
+    pub no_build: bool,
+    /// Where traces, reports, the apiserver's errors and logs go [default: target/lab]
+    #[arg(long, value_name = "DIR")]
+    pub keep: Option<PathBuf>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub passed: usize,
+    pub failed: Vec<String>,
+    pub not_run: Vec<String>,
+}
+
+impl Tally {
+    /// Counts and prints the result of one test.
+    pub fn count(&mut self, name: &str, test: impl FnOnce() -> Result<()>) {
+        let start = Instant::now();
+        let result =
+            catch_unwind(AssertUnwindSafe(test)).unwrap_or_else(|_| Err(anyhow!("panicked")));
+        let seconds = start.elapsed().as_secs_f32();
+        match result {
+            Ok(()) => {
+                self.passed += 1;
+                println!("ok      {name} ({seconds:.1} s)");
+            }
+            Err(error) => {
+                self.failed.push(name.into());
+                let error = format!("{error:#}").trim_end().replace('\n', "\n        ");
+                println!("FAILED  {name} ({seconds:.1} s)\n        {error}");
+            }
+        }
+    }
+
+    /// Prints the totals, and fails if a test did.
+    pub fn conclude(self) -> Result<()> {
+        for (label, names) in [("not run", &self.not_run), ("failed", &self.failed)] {
+            if !names.is_empty() {
+                println!("{label}: {}", names.join(", "));
+            }
+        }
+        if self.passed + self.failed.len() > 0 {
+            println!("{} passed, {} failed", self.passed, self.failed.len());
+        }
+        ensure!(!wait::interrupted(), "interrupted");
+        ensure!(self.failed.is_empty(), "some tests failed");
+        Ok(())
+    }
+}
+
+pub fn run(options: &Options) -> Result<Tally> {
+    let mut tally = Tally::default();
+    let chosen = choose(options, &mut tally)?;
+    if options.list {
+        chosen
+            .iter()
+            .for_each(|scenario| println!("{}", scenario.name));
+        return Ok(Tally::default());
+    }
+    lab::require_root()?;
+    let extra_tools = chosen.iter().flat_map(|scenario| scenario.tools);
+    tools::ensure(&Vec::from_iter(
+        tools::LAB.iter().chain(extra_tools).copied(),
+    ))?;
+    if !options.no_build {
+        workspace::build_tracer()?;
+    }
+    let keep = path::absolute(
+        options
+            .keep
+            .clone()
+            .unwrap_or(workspace::target().join("lab")),
+    )?;
+    let mut shared = None;
+    for scenario in &chosen {
+        if wait::interrupted() {
+            tally.not_run.push(scenario.name.clone());
+            continue;
+        }
+        let lab = prepare(shared.take(), scenario, &keep)?;
+        tally.count(&scenario.name, || (scenario.body)(&lab));
+        shared = Some(lab);
+    }
+    drop(shared);
+    progress(format!(
+        "lab: down; traces and logs are in {}",
+        keep.display()
+    ));
+    Ok(tally)
+}
+
+fn choose(options: &Options, tally: &mut Tally) -> Result<Vec<Scenario>> {
+    let mut scenarios = super::all();
+    let names: Vec<_> = scenarios.iter().map(|it| it.name.clone()).collect();
+    let matches = |filter: &String, name: &String| {
+        if names.contains(filter) {
+            name == filter
+        } else {
+            name.contains(filter)
+        }
+    };
+    let filters = &options.filters;
+    for filter in filters {
+        ensure!(
+            names.iter().any(|name| matches(filter, name)),
+            "no scenario matches `{filter}`; see `cargo xtask lab --full --list`"
+        );
+    }
+    scenarios
+        .retain(|it| filters.is_empty() || filters.iter().any(|filter| matches(filter, &it.name)));
+    let slow = scenarios.extract_if(.., |it| {
+        it.full_only && !options.full && !filters.contains(&it.name)
+    });
+    tally
+        .not_run
+        .extend(slow.map(|it| format!("{} (needs --full)", it.name)));
+    scenarios.sort_by_key(|it| (it.shape, it.dataplane));
+    Ok(scenarios)
+}
+
+/// The last scenario's lab if it fits and can be put back in order, or else a new one.
+fn prepare(last: Option<Lab>, scenario: &Scenario, keep: &Path) -> Result<Lab> {
+    if let Some(mut lab) = last.filter(|lab| lab.shape == scenario.shape && !lab.is_spoiled()) {
+        match lab.reset(&scenario.name, scenario.dataplane) {
+            Ok(()) => return Ok(lab),
+            Err(error) if wait::interrupted() => return Err(error),
+            Err(error) => progress(format!("lab: starting over, because {error:#}")),
+        }
+    }
+    let mut lab = Lab::start(scenario.shape, keep)?;
+    lab.reset(&scenario.name, scenario.dataplane)?;
+    Ok(lab)
+}
