@@ -5,6 +5,8 @@
 
 mod commands;
 mod finding;
+mod metrics;
+mod output;
 mod sources;
 mod trace;
 
