@@ -4,10 +4,12 @@
 //! way: sources, trace, timeline, causes, reports.
 
 mod commands;
+mod diagnosis;
 mod finding;
 mod metrics;
 mod output;
 mod sources;
+mod timeline;
 mod trace;
 
 pub use commands::run;

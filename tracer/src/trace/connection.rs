@@ -85,13 +85,10 @@ pub struct Connection {
     pub sent: u64,
     #[serde(default)]
     pub received: u64,
-    /// Bytes sent that the peer has not acknowledged.
+    /// The latest time that data had to be sent again after a timeout.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub unacked: u32,
-    /// Segments that arrived since the oldest of those bytes was sent, without acknowledging it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stuck_acks: u32,
-    /// Bytes of the peer's that never arrived although later ones did.
+    pub stall: Option<Stall>,
+    /// The most bytes of the peer's that were missing when later ones arrived.
     #[serde(default, skip_serializing_if = "is_default")]
     pub missing: u32,
     /// How often data arrived in answer to data sent, the TLS handshake included.
@@ -133,6 +130,24 @@ pub struct Burst {
     /// What its first byte says it is. Looked at in the first eight bursts only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub starts: Option<Content>,
+    /// The length of its first TLS record, header included.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub record: Option<u16>,
+    /// The peer sent it before it had all that was sent to it, so it answers nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crossed: bool,
+}
+
+/// Data that the peer did not acknowledge in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Stall {
+    /// When it was first sent.
+    pub at_us: Span,
+    pub bytes: u32,
+    /// Segments that came from the peer meanwhile.
+    pub heard: u32,
+    /// When it was acknowledged after all.
+    pub ended_us: Option<Span>,
 }
 
 /// A TLS record's type, or none.
@@ -212,4 +227,19 @@ pub struct Lookup {
     pub addresses: Vec<IpAddr>,
     /// Until the answer came or the apiserver gave up.
     pub took_us: Span,
+}
+
+impl Listener {
+    /// The socket that takes a connection to a local `address`: one bound to it, else a wildcard.
+    pub fn serving(listeners: &[Self], address: SocketAddr) -> Option<&Self> {
+        let on_port = || {
+            listeners
+                .iter()
+                .filter(move |listener| listener.address.port() == address.port())
+        };
+        let wildcard = |ip: IpAddr| ip.is_unspecified() && (ip.is_ipv6() || address.is_ipv4());
+        on_port()
+            .find(|listener| listener.address.ip() == address.ip())
+            .or_else(|| on_port().find(|listener| wildcard(listener.address.ip())))
+    }
 }

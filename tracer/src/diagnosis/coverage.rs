@@ -1,0 +1,101 @@
+//! What was and was not watched.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::finding::{ApiserverCoverage, Coverage, GapCoverage, RecordingCoverage};
+use crate::timeline::{Cluster, Timeline};
+use crate::trace::{ApiserverId, Span};
+
+/// A skew worth a note.
+const LARGE_SKEW: Span = Span::from_millis(500);
+
+pub fn of(timeline: &Timeline) -> Coverage {
+    let mut coverage = Coverage::default();
+    for cluster in &timeline.clusters {
+        recordings(cluster, &mut coverage);
+        apiservers(cluster, &mut coverage);
+    }
+    if timeline.clusters.len() > 1 {
+        let count = timeline.clusters.len();
+        coverage.notes.push(format!(
+            "The traces come from {count} clusters or unrelated recordings, each judged by itself."
+        ));
+    }
+    coverage
+}
+
+fn recordings(cluster: &Cluster, coverage: &mut Coverage) {
+    for recording in &cluster.recordings {
+        let node = &recording.header.node;
+        coverage.recordings.push(RecordingCoverage {
+            id: recording.header.recording.clone(),
+            cluster: cluster.id.clone(),
+            node: node.clone(),
+            from: recording.header.time,
+            until: recording.until,
+            ended: recording.ended,
+            api_only: recording.header.api_only,
+            clock_skew_us: recording.skew,
+        });
+        coverage
+            .gaps
+            .extend(recording.gaps.iter().map(|gap| GapCoverage {
+                node: node.clone(),
+                source: gap.source,
+                subject: gap.subject.clone(),
+                from: gap.from,
+                until: gap.until.unwrap_or(recording.until.max(gap.from)),
+                reason: gap.reason.clone(),
+                count: gap.count,
+            }));
+        let reference = &cluster.recordings[0].header.node;
+        match recording.skew {
+            Some(skew) if skew.abs() >= LARGE_SKEW => {
+                let (by, way) = (skew.abs(), if skew > Span::ZERO { "ahead of" } else { "behind" });
+                coverage.notes.push(format!("{node}'s clock was {by} {way} {reference}'s. Times are given on {reference}'s clock."));
+            }
+            Some(_) => {}
+            None => coverage.notes.push(format!("{node}'s clock could not be compared with {reference}'s: their traces share no API change.")),
+        }
+    }
+    if !cluster.recordings.iter().any(|recording| recording.has_api) {
+        let node = &cluster.recordings[0].header.node;
+        coverage.notes.push(format!("The recorder on {node} never reached the API, so its connections are judged without Services and endpoints."));
+    }
+}
+
+fn apiservers(cluster: &Cluster, coverage: &mut Coverage) {
+    let mut counts: BTreeMap<&ApiserverId, u64> = BTreeMap::new();
+    for run in cluster
+        .attempts
+        .chunk_by(|a, b| a.shape.apiserver == b.shape.apiserver)
+    {
+        *counts.entry(&run[0].shape.apiserver).or_default() += run.len() as u64;
+    }
+    let mut watched = BTreeSet::new();
+    let mut apiservers: Vec<_> = cluster.apiservers.values().collect();
+    apiservers.sort_by_key(|apiserver| (&apiserver.node, apiserver.started));
+    for apiserver in apiservers {
+        let judged = cluster.serves(apiserver);
+        let connections = counts.get(&apiserver.id).copied().unwrap_or(0);
+        let last_heard = cluster
+            .recordings_of(&apiserver.node)
+            .map(|recording| recording.until)
+            .max();
+        if judged && apiserver.watched_since.is_some() {
+            watched.insert((&apiserver.node, apiserver.settings.secure_port));
+            coverage.connections += connections;
+        }
+        coverage.apiservers.push(ApiserverCoverage {
+            id: apiserver.id.clone(),
+            cluster: cluster.id.clone(),
+            node: apiserver.node.clone(),
+            process: apiserver.process.clone(),
+            from: apiserver.watched_since,
+            until: apiserver.ended.or(last_heard).unwrap_or(apiserver.time),
+            connections,
+            judged,
+        });
+    }
+    coverage.apiservers_watched += watched.len();
+}

@@ -1,0 +1,26 @@
+//! Traces, indexed to answer "how did things stand at that instant?". No I/O.
+
+mod api;
+mod attempt;
+mod builder;
+mod clock;
+mod cluster;
+mod history;
+mod node;
+mod outcome;
+mod recording;
+
+pub use api::{Api, Backend, Hook};
+pub use attempt::{Attempt, Attempts, Shape};
+pub use builder::{Builder, Stream};
+pub use cluster::Cluster;
+pub use history::{History, Objects, Version};
+pub use node::{Holding, NodeState};
+pub use outcome::{Fault, Progress};
+pub use recording::Recording;
+
+/// Every cluster in the input. Nothing is correlated between two of them.
+#[derive(Debug, Default)]
+pub struct Timeline {
+    pub clusters: Vec<Cluster>,
+}
