@@ -8,6 +8,7 @@ mod diagnosis;
 mod finding;
 mod metrics;
 mod output;
+mod report;
 mod sources;
 mod timeline;
 mod trace;

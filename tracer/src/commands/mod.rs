@@ -48,7 +48,7 @@ fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
 }
 
 /// A reader that has seen enough and closes the pipe is no error.
-fn unless_pipe_closed(result: io::Result<()>) -> io::Result<()> {
+pub fn unless_pipe_closed(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,

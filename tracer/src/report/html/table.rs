@@ -1,0 +1,96 @@
+//! A row for each webhook: its connections, its failures, and how long each phase took.
+
+use std::cmp::Reverse;
+
+use maud::{Markup, html};
+
+use crate::report::story::{Outcome, Series, Story};
+use crate::report::{Inert, words};
+use crate::timeline::Attempt;
+use crate::trace::Span;
+
+type Phase = fn(&Attempt) -> Option<Span>;
+
+const PHASES: [(&str, Phase); 3] = [
+    ("TCP connect", Attempt::connect_time),
+    ("TLS handshake", Attempt::handshake_time),
+    ("Slowest reply", Attempt::reply_time),
+];
+
+struct Row<'a> {
+    target: &'a str,
+    series: Vec<&'a Series<'a>>,
+}
+
+impl Row<'_> {
+    fn attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.series
+            .iter()
+            .flat_map(|it| it.attempts.iter().copied())
+    }
+
+    fn with(&self, outcome: Outcome) -> usize {
+        let series = self.series.iter().filter(|it| it.outcome == outcome);
+        series.map(|it| it.attempts.len()).sum()
+    }
+}
+
+pub fn section(story: &Story<'_>) -> Markup {
+    let row = |target| Row {
+        target,
+        series: story
+            .series
+            .iter()
+            .filter(|it| it.target == target)
+            .collect(),
+    };
+    let mut rows: Vec<Row<'_>> = story.webhooks.keys().map(String::as_str).map(row).collect();
+    rows.sort_by_cached_key(|row| Reverse((row.with(Outcome::Failure), row.attempts().count())));
+    html! {
+        section #webhooks {
+            h2 { "Webhooks" }
+            @if rows.is_empty() {
+                p.card.padded.muted { "The traces name no webhook." }
+            } @else {
+                .card.scroll tabindex="0" role="region" aria-label="Connections by webhook" {
+                    table {
+                        thead { tr {
+                            th scope="col" { "Service or host" }
+                            @for name in ["Connections", "Failed", "Transient"] { th.number scope="col" { (name) } }
+                            @for (name, _) in PHASES { th.number scope="col" { (name) small { "median / max" } } }
+                        } }
+                        tbody { @for row in &rows { (cells(story, row)) } }
+                    }
+                }
+                p.caption {
+                    "One pooled connection carries many calls. Slowest reply is each connection's longest wait for an answer that came."
+                }
+            }
+        }
+    }
+}
+
+fn cells(story: &Story<'_>, row: &Row<'_>) -> Markup {
+    let (failed, transient) = (row.with(Outcome::Failure), row.with(Outcome::Transient));
+    html! {
+        tr {
+            th scope="row" {
+                (Inert(row.target)) " "
+                small { (Inert(words::list(&story.webhooks[row.target].names))) }
+            }
+            td.number { (row.attempts().count()) }
+            td.number.failure[failed > 0] { (failed) }
+            td.number.transient[transient > 0] { (transient) }
+            @for (_, phase) in PHASES { td.number { (latency(row, phase)) } }
+        }
+    }
+}
+
+fn latency(row: &Row<'_>, phase: Phase) -> String {
+    let mut spans: Vec<Span> = row.attempts().filter_map(phase).collect();
+    spans.sort_unstable();
+    match spans.last() {
+        Some(longest) => format!("{} / {longest}", spans[(spans.len() - 1) / 2]),
+        None => "–".into(),
+    }
+}

@@ -1,0 +1,149 @@
+//! GitHub-flavoured Markdown, for a job summary or an issue.
+//!
+//! A backslash does not stop GitHub from turning `@name`, `#12` or an address into a mention or a
+//! link, but a code span does. So only plain words are written as they are, and every other word
+//! is code, which also suits the addresses and names that most of them are.
+
+use std::fmt::Display;
+
+use super::{Document, Inert, coverage, story, words};
+use crate::finding::{ErrorReading, Finding, Report};
+
+pub fn render(document: &Document<'_>) -> String {
+    let (report, verdict) = (document.report, &document.verdict);
+    let mut page = Page::default();
+    page.block("## Webhook report:", &verdict.headline);
+    if let Some(blind) = &verdict.blind {
+        page.block("> **Incomplete.**", blind);
+    }
+    if let Some(limit) = verdict.limit {
+        page.block("", limit);
+    }
+    let (main, lesser) = document.main_and_lesser();
+    for finding in main {
+        self::finding(&mut page, finding);
+    }
+    if !lesser.is_empty() {
+        page.block("<details><summary>Other findings</summary>", "");
+        for finding in lesser {
+            self::finding(&mut page, finding);
+        }
+        page.block("</details>", "");
+    }
+    for error in &report.errors {
+        self::error(&mut page, report, error);
+    }
+    if let Some(story) = &document.story {
+        let entries = story::narrate(story, report).into_iter();
+        let entries =
+            entries.map(|it| (it.label, format!("{} {}", words::millis(it.time), it.text)));
+        page.list("### Timeline", entries);
+    }
+    let coverage = coverage::lines(&report.coverage);
+    page.list(
+        "### Coverage",
+        coverage.iter().map(|line| (line.label, &line.text)),
+    );
+    page.0.trim_end().to_owned() + "\n"
+}
+
+fn finding(page: &mut Page, finding: &Finding) {
+    let (cause, confidence) = (finding.cause, finding.confidence);
+    let severity = finding.severity.name().to_uppercase();
+    let subject = words::subject_and_nodes(finding);
+    page.block(
+        "###",
+        format!("{severity}: {cause} ({confidence}), {subject}"),
+    );
+    if let Some(extent) = words::extent(finding) {
+        page.block("", extent);
+    }
+    page.block("", &finding.summary);
+    if let Some(reason) = finding.hidden {
+        page.block(">", words::hidden(reason));
+    }
+    let evidence = finding.evidence.iter();
+    page.list(
+        "**Evidence**",
+        evidence.map(|item| (item.kind.name(), &item.text)),
+    );
+    let ruled_out = finding.ruled_out.iter();
+    page.list(
+        "**Ruled out**",
+        ruled_out.map(|out| (out.cause.name(), &out.reason)),
+    );
+    page.block("**Fix:**", &finding.fix);
+}
+
+fn error(page: &mut Page, report: &Report, error: &ErrorReading) {
+    page.block("### Given error, seen", words::count(error.count, "time"));
+    page.0 += &format!("{}\n\n", code(&Inert(&error.text).to_string()));
+    match super::explanation(report, error) {
+        Some(finding) => {
+            let subject = words::subject_and_nodes(finding);
+            page.block("**Cause:**", format!("{}, {subject}", finding.cause));
+        }
+        None => page.block("**Proves:**", &error.proves),
+    }
+    let candidates = error.candidates.iter();
+    page.list(
+        "**Could be**",
+        candidates.map(|one| (one.cause.name(), &one.check)),
+    );
+}
+
+/// Markup is `&'static str`, so none of it can come from a trace.
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn block(&mut self, markup: &'static str, text: impl Display) {
+        self.0 += format!("{markup} {}", prose(text)).trim();
+        self.0 += "\n\n";
+    }
+
+    /// Left out, with its title, if it has no items.
+    fn list<T: Display>(
+        &mut self,
+        title: &'static str,
+        items: impl Iterator<Item = (&'static str, T)>,
+    ) {
+        let items = items.map(|(label, text)| format!("- **{label}** {}\n", prose(text)));
+        let items: String = items.collect();
+        if !items.is_empty() {
+            self.0 += &format!("{title}\n\n{items}\n");
+        }
+    }
+}
+
+fn prose(text: impl Display) -> String {
+    let text = Inert(text).to_string();
+    let words = text.split_whitespace().enumerate().map(|(index, word)| {
+        let inner = word.trim_start_matches('(');
+        let core = inner.trim_end_matches(['.', ',', ':', ';', ')']);
+        let numbers_a_list = index == 0 && core != inner && core.parse::<u64>().is_ok();
+        if core.is_empty() || (is_plain(core) && !numbers_a_list) {
+            return word.to_owned();
+        }
+        let (before, after) = (&word[..word.len() - inner.len()], &inner[core.len()..]);
+        format!("{before}{}{after}", code(core))
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// A word such as `webhook's`, or a number such as `2.1` or `10:47:10`.
+fn is_plain(word: &str) -> bool {
+    let all = |allowed: fn(char) -> bool| word.chars().all(allowed);
+    word.starts_with(char::is_alphanumeric)
+        && (all(|c| c.is_alphanumeric() || matches!(c, '-' | '\''))
+            || (all(|c| c.is_ascii_digit() || matches!(c, '.' | ':'))
+                && word.matches('.').count() <= 1))
+}
+
+/// A code span, fenced by more backticks than it holds in a row.
+fn code(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest + 1);
+    let space = if longest > 0 { " " } else { "" };
+    format!("{fence}{space}{text}{space}{fence}")
+}

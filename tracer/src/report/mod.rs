@@ -1,0 +1,171 @@
+//! Renders a diagnosis, one file per format.
+
+mod coverage;
+mod html;
+mod inert;
+mod junit;
+mod markdown;
+mod scope;
+mod story;
+mod terminal;
+mod text;
+mod verdict;
+mod words;
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+pub use inert::Inert;
+use scope::{Moment, Scope};
+use story::Story;
+use terminal::Screen;
+use verdict::Verdict;
+
+use crate::diagnosis::Diagnosis;
+use crate::finding::{ErrorReading, Finding, Report, Severity};
+use crate::timeline::Timeline;
+
+#[derive(clap::Args)]
+#[group(id = "report")]
+pub struct Args {
+    /// The report's format
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// Write the report to this file, not to stdout
+    #[arg(long, short, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Print risks and transient faults in full, even beside a failure
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// For a terminal or a log
+    Text,
+    /// For programs; `schema findings` describes it
+    Json,
+    /// For a job summary or an issue
+    Markdown,
+    /// A test case for each finding, failed if it matches --fail-on
+    Junit,
+    /// One self-contained page, with a timeline
+    Html,
+}
+
+// Which part of the traces a report shows.
+#[derive(clap::Args)]
+pub struct View {
+    /// Also print what happened, in order (text and markdown)
+    #[arg(long)]
+    timeline: bool,
+    /// Only this webhook: NAMESPACE/NAME or NAME of its Service, or the host of its URL
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
+    /// Only from this time: 10:47:10 (UTC), RFC 3339, or 5m for that long before the traces end
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Only up to this time, written as for --since
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    Explain {
+        view: &'a View,
+        expected_apiservers: usize,
+    },
+    Check,
+}
+
+/// What every format renders.
+struct Document<'a> {
+    report: &'a Report,
+    verdict: Verdict,
+    /// For the page, and for `--timeline`.
+    story: Option<Story<'a>>,
+    fails: &'a dyn Fn(&Finding) -> bool,
+    all: bool,
+}
+
+impl Document<'_> {
+    /// The findings to show in full, and those that would only distract from a failure.
+    fn main_and_lesser(&self) -> (Vec<&Finding>, Vec<&Finding>) {
+        let findings = &self.report.findings;
+        let failed = |finding: &Finding| finding.severity == Severity::Failure;
+        let all = self.all || !findings.iter().any(failed);
+        findings
+            .iter()
+            .partition(|finding| all || failed(finding) || (self.fails)(finding))
+    }
+}
+
+/// Narrows, renders and writes a report. Returns whether `fails` holds for a finding in it.
+pub fn write(
+    args: &Args,
+    mode: Mode<'_>,
+    timeline: &Timeline,
+    mut diagnosis: Diagnosis,
+    fails: &dyn Fn(&Finding) -> bool,
+) -> anyhow::Result<bool> {
+    let mut story = None;
+    if let Mode::Explain { view, .. } = mode {
+        ensure!(
+            !view.timeline || !matches!(args.format, Format::Json | Format::Junit),
+            "--timeline goes with --format text, markdown or html; for a program, the trace itself is the timeline"
+        );
+        let scope = Scope::of(view, timeline, &diagnosis.report)?;
+        scope.narrow(timeline, &mut diagnosis);
+        if (view.timeline || args.format == Format::Html) && !timeline.clusters.is_empty() {
+            story = Some(Story::of(timeline, &diagnosis, &scope));
+        }
+    }
+    let report = &diagnosis.report;
+    let document = Document {
+        report,
+        verdict: Verdict::of(report, mode),
+        story,
+        fails,
+        all: args.all,
+    };
+    let file = args
+        .output
+        .as_deref()
+        .filter(|path| *path != Path::new("-"));
+    let rendered = match args.format {
+        Format::Text => {
+            let screen = file.map_or_else(Screen::for_stdout, |_| Screen::plain());
+            text::render(&document, screen)
+        }
+        Format::Json => inert::json(report)?,
+        Format::Markdown => markdown::render(&document),
+        Format::Junit => junit::render(&document)?,
+        Format::Html => html::render(&document)?,
+    };
+    match file {
+        Some(path) => fs::write(path, rendered).with_context(|| {
+            let path = path.display();
+            format!("cannot write the report to {path}; give --output a file in a writable folder")
+        })?,
+        None => crate::commands::unless_pipe_closed(io::stdout().write_all(rendered.as_bytes()))
+            .context("cannot write the report")?,
+    }
+    Ok(report.findings.iter().any(fails))
+}
+
+/// One finding as the text report shows it, without colour.
+pub fn plain(finding: &Finding) -> String {
+    let mut screen = Screen::plain();
+    text::finding(&mut screen, finding);
+    screen.finish()
+}
+
+/// The finding that explains a given error.
+fn explanation<'a>(report: &'a Report, error: &ErrorReading) -> Option<&'a Finding> {
+    let id = error.finding.as_ref()?;
+    report.findings.iter().find(|finding| finding.id == *id)
+}

@@ -1,0 +1,91 @@
+//! A report's bottom line. Having seen nothing never reads as health.
+
+use super::Mode;
+use super::words::{count, tally};
+use crate::finding::{Report, Severity};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Good,
+    Warning,
+    Bad,
+}
+
+pub struct Verdict {
+    pub tone: Tone,
+    pub headline: String,
+    /// Set when fewer apiservers were watched than expected.
+    pub blind: Option<String>,
+    /// What a report without failures does not promise.
+    pub limit: Option<&'static str>,
+}
+
+impl Verdict {
+    pub fn of(report: &Report, mode: Mode<'_>) -> Self {
+        let tally = tally(&report.findings);
+        let Mode::Explain {
+            expected_apiservers: expected,
+            ..
+        } = mode
+        else {
+            return Self::of_check(tally);
+        };
+        let (watched, connections) = (
+            report.coverage.apiservers_watched,
+            report.coverage.connections,
+        );
+        let blind = (watched < expected).then(|| match watched {
+            0 => "No apiserver was watched, so a failed call would have gone unseen. Record on a \
+                  control-plane node; `webhook-tracer doctor` says whether it can be traced."
+                .to_owned(),
+            _ => format!(
+                "Only {watched} of {expected} expected apiservers were watched, so a failed call \
+                 of the others would have gone unseen."
+            ),
+        });
+        let seen = format!(
+            "{} of {}",
+            count(connections, "connection"),
+            count(watched, "apiserver")
+        );
+        let failed = (report.findings.iter()).any(|finding| finding.severity == Severity::Failure);
+        let (tone, mut headline) = match (failed, watched, connections) {
+            (true, 0, _) => (Tone::Bad, format!("{tally}.")),
+            (true, ..) => (Tone::Bad, format!("{tally} in {seen}.")),
+            _ if report.coverage.recordings.is_empty() => {
+                (Tone::Warning, "No trace was given.".into())
+            }
+            (_, 0, _) => (Tone::Warning, "No connection was judged.".into()),
+            (_, _, 0) => (Tone::Warning, "No webhook connection was seen.".into()),
+            _ if blind.is_some() => (Tone::Warning, format!("No failure in {seen}.")),
+            _ => (Tone::Good, format!("No failure in {seen}.")),
+        };
+        if !failed && !tally.is_empty() {
+            headline += &format!(" Found {tally}.");
+        }
+        let limit = (!failed && watched > 0).then_some(
+            "HTTP results are encrypted, so a trace does not show a denial or an HTTP error. To \
+             have those read, pass the apiserver's log with --log, or its message with --error.",
+        );
+        Self {
+            tone,
+            headline,
+            blind,
+            limit,
+        }
+    }
+
+    fn of_check(tally: String) -> Self {
+        let (tone, headline) = if tally.is_empty() {
+            (Tone::Good, "No risk found.".into())
+        } else {
+            (Tone::Warning, format!("Found {tally}."))
+        };
+        Self {
+            tone,
+            headline,
+            blind: None,
+            limit: None,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The sentences that all formats share, so that they cannot disagree.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use crate::finding::{Evidence, Finding, Hidden, Severity};
+use crate::trace::Time;
+
+/// `1 connection`, `2 connections`
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match number.try_into().unwrap_or(u64::MAX) {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
+/// The first few, and how many more there are.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 6;
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() <= SHOWN + 1 {
+        return items.join(", ");
+    }
+    let more = items.len() - SHOWN;
+    format!("{} and {more} more", items[..SHOWN].join(", "))
+}
+
+pub fn date(time: Time) -> String {
+    time.timestamp().strftime("%Y-%m-%d").to_string()
+}
+
+/// `2026-03-01 10:47:10 UTC`
+pub fn stamp(time: Time) -> String {
+    format!("{} {} UTC", date(time), time.clock())
+}
+
+/// `10:47:10.123`
+pub fn millis(time: Time) -> String {
+    time.timestamp().strftime("%H:%M:%S%.3f").to_string()
+}
+
+/// A time of day, with its date if that is not the date of `day`.
+fn clock(time: Time, day: Time) -> String {
+    if date(time) == date(day) {
+        time.clock().to_string()
+    } else {
+        format!("{} {}", date(time), time.clock())
+    }
+}
+
+/// `10:47:10 to 10:49:02`, or `at 10:47:10` within one second.
+pub fn period(from: Time, until: Time) -> String {
+    let (first, last) = (clock(from, from), clock(until, from));
+    if first == last {
+        format!("at {first}")
+    } else {
+        format!("{first} to {last}")
+    }
+}
+
+/// Whom a finding is about: its Service, or else its webhooks.
+pub fn subject(finding: &Finding) -> String {
+    match &finding.service {
+        Some(service) => service.to_string(),
+        None if !finding.webhooks.is_empty() => list(&finding.webhooks),
+        None if finding.connections > 0 => "unidentified webhook".into(),
+        None => "the cluster".into(),
+    }
+}
+
+/// `cert-manager/cert-manager-webhook, from srv3`
+pub fn subject_and_nodes(finding: &Finding) -> String {
+    match finding.observed_from.as_slice() {
+        [] => subject(finding),
+        nodes => format!("{}, from {}", subject(finding), list(nodes)),
+    }
+}
+
+/// `14 connections, 10:47:10 to 10:49:02, healed 10:49:03`. Nothing for a risk that still stands.
+pub fn extent(finding: &Finding) -> Option<String> {
+    let healed = finding
+        .healed_at
+        .map(|time| clock(time, finding.first_seen));
+    if finding.severity == Severity::Risk {
+        return healed.map(|time| format!("put right at {time}"));
+    }
+    let mut parts = Vec::new();
+    if finding.connections > 0 {
+        parts.push(count(finding.connections, "connection"));
+    }
+    parts.push(period(finding.first_seen, finding.last_seen));
+    parts.push(healed.map_or("not seen to heal".into(), |time| format!("healed {time}")));
+    Some(parts.join(", "))
+}
+
+pub fn hidden(reason: Hidden) -> &'static str {
+    match reason {
+        Hidden::FailurePolicyIgnore => {
+            "The webhook has failurePolicy: Ignore, so requests went through unchecked and their \
+             callers saw no error."
+        }
+        Hidden::SkipsVerification => {
+            "The APIService skips certificate checks, so TLS raised no error about the server."
+        }
+    }
+}
+
+/// The address or name that a piece of evidence opens with, and what it says of it.
+pub fn split(evidence: &Evidence) -> (Option<&str>, &str) {
+    let parts = evidence.value.as_deref().and_then(|value| {
+        let remark = evidence.text.strip_prefix(value)?.strip_prefix(": ")?;
+        Some((Some(value), remark))
+    });
+    parts.unwrap_or((None, &evidence.text))
+}
+
+/// `1 failure, 2 risks`; empty without findings.
+pub fn tally(findings: &[Finding]) -> String {
+    let mut numbers = BTreeMap::<Severity, u64>::new();
+    for finding in findings {
+        *numbers.entry(finding.severity).or_default() += 1;
+    }
+    list(numbers.into_iter().map(|(severity, number)| {
+        let noun = match severity {
+            Severity::Transient => "transient fault",
+            other => other.name(),
+        };
+        count(number, noun)
+    }))
+}
+
+pub fn distinct<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<T> = items.into_iter().collect();
+    items.sort();
+    items.dedup();
+    items
+}
