@@ -1,6 +1,7 @@
 //! Where facts come from. Each source runs by itself and can fail alone; what it could not see it
 //! reports as a gap.
 
+pub mod dataplane;
 mod stack;
 
 pub use stack::Stack;

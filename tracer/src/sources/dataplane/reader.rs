@@ -1,0 +1,85 @@
+//! Puts one reading together from the parts that this node has.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::cilium::Maps;
+use super::gaps::{Gaps, Part};
+use super::ipvs;
+use super::netlink::Netlink;
+use crate::trace::{ConnectionId, Dataplane, Direction, NodeName, Time};
+
+/// The SYN that a reading is about.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub direction: Direction,
+    pub dialled: SocketAddr,
+    /// After any socket load balancer.
+    pub socket: SocketAddr,
+    pub source: Option<SocketAddr>,
+    pub connection: Option<ConnectionId>,
+}
+
+pub struct Reader {
+    pub gaps: Gaps,
+    node: NodeName,
+    netlink: Netlink,
+    maps: Option<Maps>,
+    ipvs: bool,
+}
+
+impl Reader {
+    pub fn new(node: NodeName, gaps: Gaps) -> Self {
+        Self {
+            gaps,
+            node,
+            netlink: Netlink::default(),
+            maps: None,
+            ipvs: false,
+        }
+    }
+
+    /// Finds out which of the parts that have to be polled exist now.
+    pub fn survey(&mut self, pin_directories: &[PathBuf]) {
+        self.maps = Maps::open(pin_directories);
+        self.ipvs = ipvs::in_use();
+    }
+
+    pub fn needs_polling(&self) -> bool {
+        self.maps.is_some() || self.ipvs
+    }
+
+    /// A reading without its netfilter and conntrack parts.
+    pub fn polled(&mut self, target: &Target) -> Dataplane {
+        let time = Time::now();
+        let (mut balancer, mut ipvs) = (None, None);
+        if target.direction == Direction::Outgoing {
+            let entry = self
+                .maps
+                .as_ref()
+                .map_or(Ok(None), |maps| maps.read(target.dialled));
+            let ipv6 = target.dialled.is_ipv6();
+            balancer = self.gaps.check(Part::Maps { ipv6 }, entry).flatten();
+            if self.ipvs {
+                ipvs = self
+                    .gaps
+                    .check(Part::Ipvs, ipvs::read(&mut self.netlink, target.socket));
+            }
+        }
+        Dataplane {
+            time,
+            node: self.node.clone(),
+            direction: target.direction,
+            destination: target.dialled,
+            connection: target.connection.clone(),
+            balancer,
+            netfilter: None,
+            ipvs,
+            conntrack: None,
+        }
+    }
+
+    pub fn whole(&mut self, target: &Target) -> Dataplane {
+        self.polled(target)
+    }
+}
