@@ -9,6 +9,7 @@ mod gaps;
 mod ipvs;
 mod loaded;
 mod netlink;
+mod nftables;
 mod programs;
 mod reader;
 mod syscalls;

@@ -7,6 +7,8 @@ use super::cilium::Maps;
 use super::gaps::{Gaps, Part};
 use super::ipvs;
 use super::netlink::Netlink;
+use super::nftables::Nftables;
+use crate::sources::Facts;
 use crate::trace::{ConnectionId, Dataplane, Direction, NodeName, Time};
 
 /// The SYN that a reading is about.
@@ -22,6 +24,7 @@ pub struct Target {
 
 pub struct Reader {
     pub gaps: Gaps,
+    pub nftables: Nftables,
     node: NodeName,
     netlink: Netlink,
     maps: Option<Maps>,
@@ -29,9 +32,10 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(node: NodeName, gaps: Gaps) -> Self {
+    pub fn new(node: NodeName, facts: &Facts) -> Self {
         Self {
-            gaps,
+            gaps: Gaps::new(node.clone(), facts.clone()),
+            nftables: Nftables::new(node.clone(), facts.clone()),
             node,
             netlink: Netlink::default(),
             maps: None,
@@ -43,6 +47,7 @@ impl Reader {
     pub fn survey(&mut self, pin_directories: &[PathBuf]) {
         self.maps = Maps::open(pin_directories);
         self.ipvs = ipvs::in_use();
+        self.nftables.survey(&mut self.gaps);
     }
 
     pub fn needs_polling(&self) -> bool {
@@ -79,7 +84,10 @@ impl Reader {
         }
     }
 
-    pub fn whole(&mut self, target: &Target) -> Dataplane {
-        self.polled(target)
+    /// A walk during which the ruleset changed is begun again, up to `attempts` in all.
+    pub fn whole(&mut self, target: &Target, attempts: u32) -> Dataplane {
+        let mut reading = self.polled(target);
+        reading.netfilter = self.nftables.read(target, attempts, &mut self.gaps);
+        reading
     }
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::gaps::{Gaps, Part};
+use super::gaps::Part;
 use super::netlink::canonical;
 use super::programs::Watch;
 use super::reader::{Reader, Target};
@@ -63,7 +63,7 @@ struct Followed {
 impl Worker {
     pub fn new(node: NodeName, facts: Facts) -> Self {
         Self {
-            reader: Reader::new(node.clone(), Gaps::new(node.clone(), facts.clone())),
+            reader: Reader::new(node.clone(), &facts),
             node,
             facts,
             translations: Translations::new(),
@@ -92,7 +92,9 @@ impl Worker {
             if Instant::now() >= self.next_poll {
                 self.poll();
             }
+            self.reader.nftables.listen(&mut self.reader.gaps);
             self.continue_round();
+            self.rules_changed |= self.reader.nftables.take_changed();
             self.sleep(bell);
         }
     }
@@ -105,7 +107,11 @@ impl Worker {
         };
         // poll rounds down to milliseconds.
         let time = until.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
-        let mut sockets = vec![PollFd::new(bell.as_fd(), PollFlags::POLLIN)];
+        let mut sockets = [Some(bell.as_fd()), self.reader.nftables.socket()]
+            .into_iter()
+            .flatten()
+            .map(|socket| PollFd::new(socket, PollFlags::POLLIN))
+            .collect::<Vec<_>>();
         poll(
             &mut sockets,
             PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX),
@@ -187,7 +193,8 @@ impl Worker {
                 .age_us
                 .is_some_and(|age| age > connection_age + CLOCK_SLACK);
         }
-        let reading = self.reader.whole(&target);
+        // A second attempt could only show what came after the fault.
+        let reading = self.reader.whole(&target, 1);
         self.facts.send(Record::Dataplane(Box::new(Dataplane {
             conntrack,
             ..reading.clone()
@@ -222,7 +229,7 @@ impl Worker {
             return;
         };
         if let Some(followed) = self.followed.get_mut(&target) {
-            followed.update(self.reader.whole(&target), &self.facts);
+            followed.update(self.reader.whole(&target, 3), &self.facts);
         }
         self.round_cost += start.elapsed();
         if self.round.is_empty() {
