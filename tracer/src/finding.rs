@@ -199,6 +199,17 @@ pub struct Report {
 #[serde(transparent)]
 pub struct FindingId(pub String);
 
+impl FindingId {
+    /// `key` tells this finding from others with its cause.
+    pub fn of(cause: Cause, key: &str) -> Self {
+        let digest = ring::digest::digest(&ring::digest::SHA256, key.as_bytes());
+        let short = digest.as_ref()[..4]
+            .iter()
+            .fold(0, |sum, &byte| sum << 8 | u32::from(byte));
+        Self(format!("{cause}-{short:08x}"))
+    }
+}
+
 /// One incident, however many connections it hit.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Finding {
@@ -215,7 +226,12 @@ pub struct Finding {
     pub observed_from: Vec<NodeName>,
     pub culprit_node: Option<NodeName>,
     pub connections: u64,
+    /// Both are null for a finding made from an error that bears no time.
+    #[serde(serialize_with = "null_if_undated")]
+    #[schemars(with = "Option<Time>")]
     pub first_seen: Time,
+    #[serde(serialize_with = "null_if_undated")]
+    #[schemars(with = "Option<Time>")]
     pub last_seen: Time,
     /// A later success from the same apiservers; for a risk, when the state was put right.
     pub healed_at: Option<Time>,
@@ -228,6 +244,21 @@ pub struct Finding {
     pub path: Vec<Hop>,
     /// A few of its connections; the evidence is that of the first.
     pub examples: Vec<ConnectionId>,
+}
+
+impl Finding {
+    /// Stands in `first_seen` and `last_seen` when neither is known.
+    pub const UNDATED: Time = Time::from_micros(0);
+
+    pub fn is_dated(&self) -> bool {
+        self.last_seen != Self::UNDATED
+    }
+}
+
+fn null_if_undated<S: serde::Serializer>(time: &Time, serializer: S) -> Result<S::Ok, S::Error> {
+    (*time != Finding::UNDATED)
+        .then_some(time)
+        .serialize(serializer)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

@@ -6,6 +6,8 @@
 mod commands;
 mod diagnosis;
 mod finding;
+mod input;
+mod messages;
 mod metrics;
 mod output;
 mod report;

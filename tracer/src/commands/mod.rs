@@ -1,5 +1,7 @@
 //! The command line: one file per command.
 
+mod explain;
+mod fail_on;
 mod schema;
 
 use std::io::{self, IsTerminal};
@@ -21,6 +23,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say why webhook calls failed, from traces or from an error alone
+    Explain(Box<explain::Args>),
     /// Print the JSON Schema of a trace's lines and of the findings
     Schema(schema::Args),
 }
@@ -37,6 +41,7 @@ pub fn run() -> ExitCode {
         .with_writer(io::stderr)
         .init();
     let result = match cli.command {
+        Command::Explain(args) => explain::run(&args),
         Command::Schema(args) => schema::run(&args),
     };
     result.unwrap_or_else(|error| fail(&error, EXIT_ERROR))

@@ -1,6 +1,7 @@
 //! From a timeline to findings: a pure function, shared by `explain`, `check` and `record`.
 
 mod coverage;
+pub mod errors;
 
 use crate::finding::{REPORT_VERSION, Report};
 use crate::timeline::Timeline;

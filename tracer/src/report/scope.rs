@@ -134,7 +134,8 @@ impl Scope {
             Severity::Risk => finding.healed_at.unwrap_or(Time::MAX),
             _ => finding.last_seen,
         };
-        self.overlaps(finding.first_seen, until) && self.has_service(finding.service.as_ref())
+        (!finding.is_dated() || self.overlaps(finding.first_seen, until))
+            && self.has_service(finding.service.as_ref())
     }
 
     fn has_service(&self, service: Option<&ObjectName>) -> bool {

@@ -81,7 +81,7 @@ pub fn extent(finding: &Finding) -> Option<String> {
     let healed = finding
         .healed_at
         .map(|time| clock(time, finding.first_seen));
-    if finding.severity == Severity::Risk {
+    if finding.severity == Severity::Risk || !finding.is_dated() {
         return healed.map(|time| format!("put right at {time}"));
     }
     let mut parts = Vec::new();

@@ -69,7 +69,7 @@ fn changes(story: &Story<'_>, report: &Report) -> Vec<Entry> {
             continue;
         }
         let text = format!("{}: {}", finding.cause, words::subject_and_nodes(finding));
-        if finding.connections == 0 {
+        if finding.connections == 0 && finding.is_dated() {
             let severity = finding.severity;
             add(
                 finding.first_seen,

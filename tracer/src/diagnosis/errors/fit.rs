@@ -1,0 +1,198 @@
+//! Whether an error can have come from a given webhook, finding or connection.
+
+use std::collections::BTreeSet;
+
+use crate::finding::Finding;
+use crate::messages::{Message, Subject, Symptom};
+use crate::timeline::{Cluster, Fault, Progress, Shape, Timeline};
+use crate::trace::{Caller, ObjectName, Target, Time, Webhook};
+
+/// Whose call an error reports, as far as the error and the traces together tell.
+pub struct Callee<'a> {
+    message: &'a Message,
+    /// The recorded webhooks that fit all that the message says. Empty if it names nothing.
+    pub webhooks: BTreeSet<&'a str>,
+    pub service: Option<ObjectName>,
+}
+
+impl<'a> Callee<'a> {
+    pub fn of(message: &'a Message, timeline: &'a Timeline) -> Self {
+        let histories = timeline
+            .clusters
+            .iter()
+            .flat_map(|cluster| cluster.api.configs.histories());
+        let hooks: Vec<&Webhook> = histories
+            .flat_map(|(_, history)| history.during(Time::MIN, Time::MAX))
+            .flat_map(|config| {
+                config
+                    .webhooks
+                    .iter()
+                    .filter(|webhook| is_meant(message, config.caller, webhook))
+            })
+            .filter(|_| names_something(message))
+            .collect();
+        let services: BTreeSet<_> = hooks
+            .iter()
+            .map(|webhook| webhook.target.service())
+            .collect();
+        let only = services
+            .first()
+            .copied()
+            .flatten()
+            .filter(|_| services.len() == 1);
+        Self {
+            message,
+            webhooks: hooks.iter().map(|webhook| webhook.name.as_str()).collect(),
+            service: message.service.as_ref().or(only).cloned(),
+        }
+    }
+
+    pub fn is_hit_by(&self, finding: &Finding) -> bool {
+        if self.service.is_some() && finding.service != self.service {
+            return false;
+        }
+        if !self.webhooks.is_empty() && !finding.webhooks.is_empty() {
+            return finding
+                .webhooks
+                .iter()
+                .any(|name| self.webhooks.contains(name.as_str()));
+        }
+        // The trace lacks the configuration, so the Service has to do.
+        self.service.is_some() || !names_something(self.message)
+    }
+}
+
+fn names_something(message: &Message) -> bool {
+    !matches!(message.subject, Subject::Unnamed | Subject::Client(_))
+        || message.target.is_some()
+        || message.service.is_some()
+        || message.service_name.is_some()
+}
+
+fn is_meant(message: &Message, caller: Caller, webhook: &Webhook) -> bool {
+    let subject = match &message.subject {
+        Subject::Webhook(name) | Subject::ApiService(name) => webhook.name == *name,
+        Subject::Conversion { group, kind } => {
+            caller == Caller::Conversion
+                && webhook
+                    .name
+                    .split_once('.')
+                    .is_some_and(|(_, own)| own == group)
+                && webhook.kind.as_ref().is_none_or(|own| own == kind)
+        }
+        Subject::Client(_) | Subject::Unnamed => true,
+    };
+    let service = webhook.target.service();
+    let target = match (&message.target, &webhook.target) {
+        // A Markdown link drops `:443`, which reads the same.
+        (Some(given @ Target::Service { .. }), own) => given == own,
+        // A url webhook may name a Service's host.
+        (Some(given), own) => given.host() == own.host() && given.port() == own.port(),
+        (None, _) => message.service.is_none() || message.service.as_ref() == service,
+    };
+    let name = message.service_name.as_deref();
+    subject
+        && target
+        && name.is_none_or(|name| service.is_some_and(|service| service.name() == name))
+}
+
+/// Whether a connection of this shape can have ended in this message.
+pub fn can_cause(cluster: &Cluster, shape: &Shape, message: &Message) -> bool {
+    let addresses = [
+        shape.dialled.map(|it| it.0),
+        shape.socket.map(|it| it.0),
+        shape.wire.map(|it| it.0),
+    ];
+    message
+        .address
+        .is_none_or(|address| addresses.contains(&Some(address)))
+        && failed_alike(shape, message.symptom)
+        && !shows_other_certificate(cluster, shape, message)
+}
+
+fn failed_alike(shape: &Shape, symptom: Symptom) -> bool {
+    use Fault::*;
+    use libc::{EACCES, ECONNREFUSED, EHOSTUNREACH, EINVAL, ENETUNREACH, EPERM};
+    let early = shape.progress < Progress::Secured;
+    let Some(fault) = shape.fault else {
+        let answered = matches!(
+            symptom,
+            Symptom::HttpStatus | Symptom::BadBody | Symptom::ApiUnavailable
+        );
+        return answered && !early;
+    };
+    match symptom {
+        Symptom::Refused => matches!(
+            fault,
+            Refused
+                | Rejected {
+                    errno: ECONNREFUSED
+                }
+        ),
+        Symptom::Unreachable => matches!(
+            fault,
+            NoSyn
+                | Rejected {
+                    errno: EHOSTUNREACH | ENETUNREACH
+                }
+        ),
+        Symptom::NotPermitted => matches!(
+            fault,
+            NoSyn
+                | Rejected {
+                    errno: EPERM | EACCES | EINVAL
+                }
+        ),
+        Symptom::ConnectTimeout => fault == SynUnanswered,
+        Symptom::HandshakeTimeout => {
+            matches!(fault, HandshakeStalled { .. } | Unacknowledged { .. })
+        }
+        Symptom::NoAnswerInTime | Symptom::ConnectionLost => fault.is_wait() && !early,
+        // A dial outlives its call, and may then end in the error of a neighbour lookup that gave up.
+        Symptom::NoConnectionInTime
+        | Symptom::Timeout
+        | Symptom::Canceled
+        | Symptom::RequestTimeout => {
+            fault.is_wait()
+                || fault
+                    == Rejected {
+                        errno: EHOSTUNREACH,
+                    }
+        }
+        Symptom::NotTls => fault == NotTls,
+        // Under TLS 1.3 a server refuses a client's certificate only after the handshake.
+        Symptom::TlsAlert => matches!(
+            fault,
+            HandshakeRefused | HandshakeClosed | ClosedMidCall { .. }
+        ),
+        Symptom::WrongName
+        | Symptom::UnknownAuthority
+        | Symptom::Expired
+        | Symptom::UnusableCertificate
+        | Symptom::ServerSawRejection => fault == HandshakeAborted,
+        Symptom::Closed | Symptom::Reset => matches!(fault, HandshakeClosed | ClosedMidCall { .. }),
+        Symptom::ProxyReply => fault == ProxyRefused,
+        Symptom::ProxyUnreachable | Symptom::Tunnel => shape.progress == Progress::Dialled,
+        Symptom::HttpStatus | Symptom::BadBody => shape.progress == Progress::Served,
+        Symptom::ServerSawFailure | Symptom::ApiUnavailable | Symptom::Unknown => true,
+        _ => false,
+    }
+}
+
+/// Probes of that address found certificates, and never the one that the error describes.
+fn shows_other_certificate(cluster: &Cluster, shape: &Shape, message: &Message) -> bool {
+    let Some(first_name) = message.certificate_names.first() else {
+        return false;
+    };
+    let probes = cluster
+        .nodes
+        .get(&shape.node)
+        .zip(shape.wire)
+        .and_then(|(node, wire)| node.probes.get(&wire));
+    let mut leaves = probes
+        .into_iter()
+        .flatten()
+        .filter_map(|probe| probe.chain.first())
+        .peekable();
+    leaves.peek().is_some() && leaves.all(|leaf| !leaf.names.contains(first_name))
+}
