@@ -297,6 +297,14 @@ impl Lab {
                 Ok(self.api.get(&path).is_err())
             })?;
         }
+        // A dial outlives its call, and the next recorder would adopt it.
+        let ranges = [network::SERVICE_RANGES, network::POD_RANGES].concat();
+        for node in &self.control_planes {
+            node.sh(&format!(
+                "ss --kill --tcp 'dst {}'",
+                ranges.join(" or dst ")
+            ))?;
+        }
         ensure!(self.api.ready(), "the apiserver is not ready");
         self.use_dataplane(dataplane)?;
         self.keep.begin(name)

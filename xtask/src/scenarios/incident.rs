@@ -2,7 +2,16 @@
 
 use anyhow::{Result, ensure};
 
-use crate::lab::{Finding, Lab, Recorder, Spec, Trace, Verdict, Webhook};
+use crate::lab::{Caller, Finding, Lab, Recorder, Spec, Trace, Verdict, Webhook};
+
+/// For faults that end in a timeout.
+pub const IMPATIENT: Spec = Spec {
+    timeout_seconds: 2,
+    ..Spec::DEFAULT
+};
+
+/// In each of the apiserver's several ways to say that a call ran out of time.
+pub const TIMED_OUT: &str = "exceeded";
 
 pub struct Incident<'a> {
     pub recorder: Recorder,
@@ -42,22 +51,26 @@ impl<'a> Incident<'a> {
 
     /// Sees the healed webhook answer, and ends the recording.
     pub fn end(self) -> Result<Ended> {
-        self.webhook.recovers()?;
-        Ok(Ended {
-            service: self.webhook.id(),
-            webhook: self.webhook.name(),
-            trace: self.recorder.stop()?,
-        })
+        Ended::of(&self.webhook, self.recorder)
     }
 }
 
 pub struct Ended {
     pub trace: Trace,
-    service: String,
+    service: Option<String>,
     webhook: String,
 }
 
 impl Ended {
+    pub fn of(webhook: &Webhook, recorder: Recorder) -> Result<Self> {
+        webhook.recovers()?;
+        Ok(Self {
+            service: (webhook.spec.caller != Caller::Url).then(|| webhook.id()),
+            webhook: webhook.name(),
+            trace: recorder.stop()?,
+        })
+    }
+
     /// The trace gives one failure: this cause, on the broken webhook, healed. `check` asserts more.
     pub fn blames(
         &self,
@@ -68,8 +81,36 @@ impl Ended {
         check(self.only_failure(&verdict, cause)?.healed()?).map(drop)
     }
 
+    /// Like [`Self::blames`], for the noise of a start: having healed soon it is transient, and a
+    /// failure only for a user who tolerates nothing.
+    pub fn tolerates(
+        &self,
+        cause: &str,
+        check: impl FnOnce(Finding) -> Result<Finding>,
+    ) -> Result<()> {
+        let verdict = self.trace.explain()?;
+        verdict.no_failure()?;
+        verdict.finding("transient", cause)?;
+        let strict = self.trace.explain_with(&["--tolerate", "0s"])?;
+        check(self.only_failure(&strict, cause)?.healed()?).map(drop)
+    }
+
+    /// For a fault that no connection shows: there is no failure until the error is given.
+    pub fn blames_given(
+        &self,
+        error: &str,
+        cause: &str,
+        check: impl FnOnce(Finding) -> Result<Finding>,
+    ) -> Result<()> {
+        self.trace.explain()?.no_failure()?;
+        let verdict = self.trace.explain_with(&["--error", error])?;
+        check(self.only_failure(&verdict, cause)?).map(drop)
+    }
+
     pub fn only_failure<'v>(&self, verdict: &'v Verdict, cause: &str) -> Result<Finding<'v>> {
-        let finding = verdict.failure(cause)?.has("service", &*self.service)?;
+        let finding = verdict
+            .failure(cause)?
+            .has("service", self.service.clone())?;
         let named = finding.json["webhooks"].to_string().contains(&self.webhook);
         ensure!(
             named,

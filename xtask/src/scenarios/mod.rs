@@ -3,9 +3,18 @@
 //! A scenario stages a fault, makes a real call, asserts the apiserver's own error, heals the
 //! fault, and asserts the finding from the trace alone. A new file needs one line in [`all`].
 
+mod bootstrap;
+mod callers;
+mod definition;
+mod detours;
+mod healthy;
 mod incident;
+mod lag;
 mod misroute;
+mod path;
+mod recording;
 mod runner;
+mod server;
 
 use anyhow::Result;
 
@@ -17,7 +26,16 @@ use crate::{
 
 fn all() -> Vec<Scenario> {
     let mut all = Vec::new();
+    all.extend(healthy::scenarios());
     all.extend(misroute::scenarios());
+    all.extend(lag::scenarios());
+    all.extend(definition::scenarios());
+    all.extend(path::scenarios());
+    all.extend(detours::scenarios());
+    all.extend(server::scenarios());
+    all.extend(callers::scenarios());
+    all.extend(recording::scenarios());
+    all.extend(bootstrap::scenarios());
     all
 }
 

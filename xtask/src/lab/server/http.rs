@@ -1,6 +1,10 @@
 //! As much HTTP/1.1 as an apiserver needs from a webhook.
 
-use std::io::{ErrorKind, Read, Write};
+use std::{
+    io::{ErrorKind, Read, Write},
+    net::{SocketAddr, TcpStream},
+    time::Duration,
+};
 
 use anyhow::Result;
 
@@ -44,10 +48,42 @@ pub fn read_request(stream: &mut (impl Read + Write)) -> Result<Option<Request>>
 }
 
 pub fn reply(stream: &mut impl Write, status: u16, body: &str) -> Result<()> {
+    let reason = match status {
+        200 => "OK",
+        503 => "Service Unavailable",
+        _ => "Error",
+    };
     let length = body.len();
     let reply = format!(
-        "HTTP/1.1 {status} \r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+        "HTTP/1.1 {status} {reason}\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
     );
     stream.write_all(reply.as_bytes())?;
     Ok(stream.flush()?)
+}
+
+/// Grants a CONNECT, and relays until either side leaves. `client` runs over `socket`, perhaps in
+/// TLS, which cannot be split between two threads: so the two directions take turns.
+pub fn tunnel(
+    client: &mut (impl Read + Write),
+    socket: &TcpStream,
+    target: SocketAddr,
+) -> Result<()> {
+    let mut server = TcpStream::connect(target)?;
+    reply(client, 200, "")?;
+    for side in [socket, &server] {
+        side.set_read_timeout(Some(Duration::from_millis(5)))?;
+    }
+    while relay(client, &mut server)? && relay(&mut server, client)? {}
+    Ok(())
+}
+
+/// Passes on what has arrived, and says whether more may come.
+fn relay(from: &mut impl Read, to: &mut impl Write) -> Result<bool> {
+    let mut chunk = [0; 16 * 1024];
+    match from.read(&mut chunk) {
+        Ok(0) => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+        read => to.write_all(&chunk[..read?])?,
+    }
+    Ok(true)
 }

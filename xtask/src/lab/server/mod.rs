@@ -51,8 +51,6 @@ pub enum Behaviour {
     Reset,
     /// Accepts connections and never speaks.
     Mute,
-    /// A proxy that answers every CONNECT with 503.
-    RefuseTunnels,
     /// A proxy that grants every CONNECT, and then answers the TLS handshake itself.
     InterceptTunnels,
     /// A proxy that takes every CONNECT to one address.
@@ -92,9 +90,10 @@ impl Server {
         socket.set_nodelay(true)?;
         match self.behaviour {
             Behaviour::Mute => return Ok(io::copy(&mut socket, &mut io::sink()).map(drop)?),
-            Behaviour::RefuseTunnels => return answer_connect(socket, "503 Service Unavailable"),
-            Behaviour::InterceptTunnels => answer_connect(socket, "200 OK")?,
-            Behaviour::TunnelTo(target) => return tunnel(socket, target),
+            Behaviour::InterceptTunnels => {
+                http::read_request(&mut socket)?;
+                http::reply(&mut socket, 200, "")?;
+            }
             Behaviour::Reset => setsockopt(
                 socket,
                 Linger,
@@ -106,14 +105,14 @@ impl Server {
             _ => {}
         }
         let Some(identity) = &self.identity else {
-            return self.answer_requests(&mut socket);
+            return self.answer_requests(&mut { socket }, socket);
         };
         let mut session = ServerConnection::new(tls_config(identity)?)?;
         session
             .complete_io(&mut socket)
             .with_context(|| format!("TLS handshake error from {}", peer(socket)))?;
         let mut stream = StreamOwned::new(session, socket);
-        let served = self.answer_requests(&mut stream);
+        let served = self.answer_requests(&mut stream, socket);
         if !matches!(self.behaviour, Behaviour::Close | Behaviour::Reset) {
             stream.conn.send_close_notify();
             stream.flush()?;
@@ -121,10 +120,11 @@ impl Server {
         served
     }
 
-    fn answer_requests(&self, stream: &mut (impl Read + Write)) -> Result<()> {
+    fn answer_requests(&self, stream: &mut (impl Read + Write), socket: &TcpStream) -> Result<()> {
         while let Some(request) = http::read_request(stream)? {
             let (status, body) = match &self.behaviour {
                 Behaviour::Close | Behaviour::Reset => break,
+                Behaviour::TunnelTo(target) => return http::tunnel(stream, socket, *target),
                 Behaviour::Reply(status, body) => (*status, body.clone()),
                 Behaviour::AnswerAfter(delay) => {
                     thread::sleep(*delay);
@@ -197,23 +197,4 @@ fn tls_config(identity: &Identity) -> Result<Arc<ServerConfig>> {
             PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
         )?;
     Ok(Arc::new(config))
-}
-
-fn answer_connect(mut socket: &TcpStream, status: &str) -> Result<()> {
-    http::read_request(&mut socket)?;
-    Ok(socket.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes())?)
-}
-
-fn tunnel(client: &TcpStream, target: SocketAddr) -> Result<()> {
-    let server = TcpStream::connect(target)?;
-    answer_connect(client, "200 OK")?;
-    let relay = |mut from: &TcpStream, mut to: &TcpStream| {
-        let _ = io::copy(&mut from, &mut to);
-        let _ = to.shutdown(Shutdown::Write);
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| relay(client, &server));
-        relay(&server, client);
-    });
-    Ok(())
 }

@@ -48,7 +48,7 @@ impl Webhook<'_> {
             |path: &str, object| api.request("POST", &format!("{path}?dryRun=All"), JSON, object);
         let widget = json!({"apiVersion": format!("{group}/v2"), "kind": "Widget", "metadata": {"name": "one"}});
         let reply = match self.spec.caller {
-            Caller::Validating | Caller::Mutating => {
+            Caller::Validating | Caller::Mutating | Caller::Url => {
                 create("/api/v1/namespaces/default/configmaps", subject)?
             }
             Caller::Conversion => create(&format!("/apis/{group}/v2/widgets"), &widget)?,
@@ -56,7 +56,7 @@ impl Webhook<'_> {
                 api.request("GET", &format!("/apis/{group}/v1"), JSON, &Value::Null)?
             }
         };
-        let admission = matches!(self.spec.caller, Caller::Validating | Caller::Mutating);
+        let admission = !matches!(self.spec.caller, Caller::Conversion | Caller::ApiService);
         Ok(match reply.error() {
             Some(error) => Outcome::Failed(error.trim().into()),
             None if admission && !reply.warnings.concat().contains(ADMITTED) => Outcome::Skipped,

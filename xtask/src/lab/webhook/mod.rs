@@ -17,6 +17,8 @@ use super::{Authority, Behaviour, Family, KUBELET_PORT, Lab, Node, Pod, Route, S
 pub enum Caller {
     Validating,
     Mutating,
+    /// A validating webhook with a `url`, which needs a name server and has no Service.
+    Url,
     Conversion,
     ApiService,
 }
@@ -120,7 +122,10 @@ impl<'a> Webhook<'a> {
 
     /// The name that the apiserver expects in the certificate.
     pub fn server_name(&self) -> String {
-        format!("{}.{}.svc", self.service, self.namespace)
+        match self.spec.caller {
+            Caller::Url => format!("{}.example.net", self.service),
+            _ => format!("{}.{}.svc", self.service, self.namespace),
+        }
     }
 
     pub fn frontend(&self) -> SocketAddr {

@@ -69,6 +69,11 @@ impl Webhook<'_> {
         match self.spec.caller {
             Caller::Validating => self.admission("ValidatingWebhookConfiguration", &client),
             Caller::Mutating => self.admission("MutatingWebhookConfiguration", &client),
+            Caller::Url => {
+                let url = format!("https://{}:{}/validate", self.server_name(), self.spec.port);
+                let client = json!({"url": url, "caBundle": self.ca.bundle()});
+                self.admission("ValidatingWebhookConfiguration", &client)
+            }
             Caller::Conversion => self.custom_resource(&client),
             Caller::ApiService => json!({
                 "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",

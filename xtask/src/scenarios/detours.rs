@@ -1,0 +1,309 @@
+//! The apiserver asks someone else first: a proxy, an egress tunnel or a name server.
+
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    Scenario,
+    incident::{Ended, Incident},
+};
+use crate::lab::{
+    Authority, Behaviour, Caller, Daemon, Extras, Lab, Server, Spec, Webhook, network::GATEWAY,
+};
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::new("proxied", proxied),
+        Scenario::new("proxied-intercepted", proxied_intercepted),
+        Scenario::new("healthy-proxy", healthy_proxy).full_only(),
+        Scenario::new("tunnelled", tunnelled),
+        Scenario::new("tunnelled-unix-socket", tunnelled_over_unix_socket).full_only(),
+        Scenario::new("dns-failure-url", dns_failure_of_url),
+        Scenario::new("dns-failure-external-name", dns_failure_of_external_name),
+        Scenario::new("url-untrusted", url_untrusted),
+    ]
+}
+
+const PROXY_PORT: u16 = 3128;
+/// Covers every address in the cluster, and none of the names that the apiserver calls.
+const NO_PROXY: &str = "localhost,127.0.0.1,10.0.0.0/8,.cluster.local";
+
+fn proxy_address() -> SocketAddr {
+    (GATEWAY.v4, PROXY_PORT).into()
+}
+
+fn behind_proxy(no_proxy: &str) -> Extras {
+    Extras {
+        env: vec![
+            ("HTTPS_PROXY".into(), format!("http://{}", proxy_address())),
+            ("NO_PROXY".into(), no_proxy.into()),
+        ],
+        ..Extras::default()
+    }
+}
+
+/// The apiserver inherits `HTTPS_PROXY`. The twin's name is in `NO_PROXY`; the cure adds `.svc`.
+fn through_proxy(
+    lab: &Lab,
+    proxy: impl Fn(&Webhook) -> Result<Server>,
+    expected: &str,
+) -> Result<Ended> {
+    let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
+    let _proxy = proxy(&incident.webhook)?.start(&lab.gateway)?;
+    lab.restart_apiservers(&behind_proxy(&format!(
+        "{NO_PROXY},{}",
+        incident.twin.server_name()
+    )))?;
+    incident.fails_with(expected)?;
+    lab.restart_apiservers(&behind_proxy(&format!("{NO_PROXY},.svc")))?;
+    incident.end()
+}
+
+fn unavailable(port: u16) -> Server {
+    Server {
+        port,
+        identity: None,
+        behaviour: Behaviour::Reply(503, String::new()),
+    }
+}
+
+/// From a public report, in which a week went on DNS.
+fn proxied(lab: &Lab) -> Result<()> {
+    let ended = through_proxy(
+        lab,
+        |_| Ok(unavailable(PROXY_PORT)),
+        r#"": Service Unavailable"#,
+    )?;
+    ended.blames("proxied", |finding| {
+        ensure!(
+            finding.json.to_string().contains("DNS"),
+            "DNS should be ruled out: {}",
+            finding.json
+        );
+        finding
+            .proven()?
+            .mentions(proxy_address())?
+            .mentions(503)?
+            .mentions(NO_PROXY)?
+            .advises(".svc")
+    })
+}
+
+fn proxied_intercepted(lab: &Lab) -> Result<()> {
+    let proxy = |webhook: &Webhook| {
+        Ok(Server {
+            port: PROXY_PORT,
+            identity: Some(
+                Authority::new("Example Corp TLS inspection")?.server(&[&webhook.server_name()])?,
+            ),
+            behaviour: Behaviour::InterceptTunnels,
+        })
+    };
+    let ended = through_proxy(lab, proxy, "x509: certificate signed by unknown authority")?;
+    ended.blames("proxied", |finding| {
+        finding
+            .mentions(proxy_address())?
+            .mentions(NO_PROXY)?
+            .advises(".svc")
+    })
+}
+
+/// A proxy that does reach the webhook is no failure.
+fn healthy_proxy(lab: &Lab) -> Result<()> {
+    let webhook = Webhook::install(lab, Spec::DEFAULT)?;
+    let route = |verb| {
+        format!(
+            "ip route {verb} {} via {}",
+            webhook.pod_ip(),
+            lab.worker.addresses.v4
+        )
+    };
+    let _route = lab.gateway.stage(&route("add"), &route("del"))?;
+    let behaviour = Behaviour::TunnelTo(webhook.endpoint().address);
+    let _proxy = Server {
+        behaviour,
+        ..unavailable(PROXY_PORT)
+    }
+    .start(&lab.gateway)?;
+    lab.restart_apiservers(&behind_proxy(NO_PROXY))?;
+    let recorder = lab.record()?;
+    webhook.passes()?;
+    recorder.stop()?.explain()?.no_failure()
+}
+
+/// Restarts the apiserver with an egress selector for its traffic to the cluster.
+fn select_egress(lab: &Lab, transport: &Value) -> Result<()> {
+    let config = json!({
+        "apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration",
+        "egressSelections": [{"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": transport}}],
+    });
+    let config = lab.cp().write("egress.json", config.to_string())?;
+    lab.restart_apiservers(&Extras {
+        args: vec![format!(
+            "--egress-selector-config-file={}",
+            config.display()
+        )],
+        ..Extras::default()
+    })
+}
+
+/// The tunnel works, then has no agent to dial onward, then works again.
+fn tunnelled(lab: &Lab) -> Result<()> {
+    let webhook = Webhook::install(lab, Spec::DEFAULT)?;
+    let identity = lab.cluster.ca.server(&["127.0.0.1"])?;
+    let pem = lab.cp().write(
+        "tunnel.pem",
+        format!("{}{}", identity.certificate, identity.key),
+    )?;
+    let refusing = Server {
+        identity: Some(identity),
+        ..unavailable(8131)
+    };
+    let working = Server {
+        behaviour: Behaviour::TunnelTo(webhook.endpoint().address),
+        ..refusing.clone()
+    };
+    let tls = json!({"caBundle": lab.cluster.ca_file(), "clientCert": pem, "clientKey": pem});
+    select_egress(
+        lab,
+        &json!({"tcp": {"url": "https://127.0.0.1:8131", "tlsConfig": tls}}),
+    )?;
+
+    let tunnel = working.start(lab.cp())?;
+    let twin = lab.record()?;
+    webhook.passes()?;
+    let mut recorder = lab.record()?;
+    let healthy = twin.stop()?;
+    drop(tunnel);
+    let tunnel = refusing.start(lab.cp())?;
+    let error = webhook.fails_with("proxy error from 127.0.0.1:8131 while dialing")?;
+    recorder.settle()?;
+    drop(tunnel);
+    let _tunnel = working.start(lab.cp())?;
+    let ended = Ended::of(&webhook, recorder)?;
+    healthy.explain()?.no_failure()?;
+    ended
+        .only_failure(
+            &ended.trace.explain_with(&["--error", &error])?,
+            "tunnelled",
+        )
+        .map(drop)
+}
+
+/// No hook sees a Unix socket, so only the error shows this.
+fn tunnelled_over_unix_socket(lab: &Lab) -> Result<()> {
+    let webhook = Webhook::install(lab, Spec::DEFAULT)?;
+    select_egress(
+        lab,
+        &json!({"uds": {"udsName": "/run/konnectivity.socket"}}),
+    )?;
+    let mut recorder = lab.record()?;
+    let error = webhook.fails_with("dial unix /run/konnectivity.socket")?;
+    recorder.settle()?;
+    let verdict = recorder.stop()?.explain_with(&["--error", &error])?;
+    verdict
+        .failure("tunnelled")?
+        .has("service", webhook.id())
+        .map(drop)
+}
+
+/// The node's own resolver, which knows these names.
+fn name_server(lab: &Lab, names: &[(String, IpAddr)]) -> Result<Daemon> {
+    Server {
+        port: 53,
+        identity: None,
+        behaviour: Behaviour::Resolve(names.into()),
+    }
+    .start(lab.cp())
+}
+
+/// Two webhooks that are found by name, and a name server that knows both.
+struct Named<'a> {
+    incident: Incident<'a>,
+    names: [(String, IpAddr); 2],
+    server: Daemon,
+}
+
+impl<'a> Named<'a> {
+    /// A `url` webhook, or else one behind an ExternalName Service.
+    fn begin(lab: &'a Lab, caller: Caller) -> Result<Self> {
+        let prepare = |name| {
+            Webhook::prepare(
+                lab,
+                &lab.worker,
+                Spec {
+                    name,
+                    caller,
+                    port: 443,
+                    ..Spec::DEFAULT
+                },
+            )
+        };
+        let (webhook, twin) = (prepare("policy")?, prepare("twin")?);
+        let names =
+            [&webhook, &twin].map(|it| (format!("{}.example.net", it.service), it.pod_ip()));
+        let server = name_server(lab, &names)?;
+        for (each, (name, _)) in [&webhook, &twin].into_iter().zip(&names) {
+            each.serve(Behaviour::Answer)?;
+            if caller != Caller::Url {
+                let mut service = each.service_object();
+                service["spec"] = json!({"type": "ExternalName", "externalName": name});
+                lab.apply(&service)?;
+            }
+            lab.apply(&each.configuration())?;
+            each.recovers()?;
+        }
+        let incident = Incident {
+            recorder: lab.record()?,
+            webhook,
+            twin,
+        };
+        incident.webhook.passes()?;
+        Ok(Self {
+            incident,
+            names,
+            server,
+        })
+    }
+}
+
+fn dns_failure(lab: &Lab, caller: Caller) -> Result<()> {
+    let Named {
+        mut incident,
+        names,
+        server,
+    } = Named::begin(lab, caller)?;
+    drop(server);
+    let server = name_server(lab, &names[1..])?;
+    incident.fails_with("no such host")?;
+    drop(server);
+    let _server = name_server(lab, &names)?;
+    incident
+        .end()?
+        .blames("dns-failure", |finding| finding.mentions(&names[0].0))
+}
+
+fn dns_failure_of_url(lab: &Lab) -> Result<()> {
+    dns_failure(lab, Caller::Url)
+}
+
+fn dns_failure_of_external_name(lab: &Lab) -> Result<()> {
+    dns_failure(lab, Caller::Validating)
+}
+
+/// The name resolves, and the fault is the server's.
+fn url_untrusted(lab: &Lab) -> Result<()> {
+    let Named {
+        mut incident,
+        server: _server,
+        ..
+    } = Named::begin(lab, Caller::Url)?;
+    super::server::serve_untrusted(&incident.webhook)?;
+    incident.fails_with("x509: certificate signed by unknown authority")?;
+    incident.webhook.serve(Behaviour::Answer)?;
+    incident.end()?.blames("certificate-untrusted", |finding| {
+        finding.mentions("caBundle")
+    })
+}

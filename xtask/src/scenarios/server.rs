@@ -1,0 +1,194 @@
+//! The call reaches the right pod and port, and the server there lets it down.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::{
+    Scenario,
+    incident::{Ended, IMPATIENT, Incident, TIMED_OUT},
+};
+use crate::lab::{
+    Authority, Behaviour, Family, Identity, Lab, Outcome, Server, Spec, Webhook, api::JSON,
+};
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        Scenario::new("certificate-untrusted", certificate_untrusted),
+        Scenario::new("certificate-bundle-replaced", bundle_replaced),
+        Scenario::new("certificate-expired", |lab| {
+            out_of_date(lab, [-90, -3], "is after")
+        }),
+        Scenario::new("certificate-not-yet-valid", |lab| {
+            out_of_date(lab, [3, 90], "is before")
+        }),
+        Scenario::new("certificate-name-mismatch", name_mismatch),
+        Scenario::new("sidecar-terminates-tls", sidecar),
+        Scenario::new("not-tls", not_tls),
+        Scenario::new("slow-webhook", slow_webhook),
+        Scenario::new("handshake-stalled", handshake_stalled),
+        Scenario::new("healthy-caller-gave-up", caller_gave_up),
+        Scenario::new("closed-mid-call", |lab| {
+            cut_off(lab, Behaviour::Close, "EOF")
+        }),
+        Scenario::new("reset-mid-call", |lab| {
+            cut_off(lab, Behaviour::Reset, "connection reset by peer")
+        }),
+        Scenario::new("bad-response-status", |lab| {
+            bad_response(lab, 500, "an error on the server")
+        }),
+        Scenario::new("bad-response-body", |lab| {
+            bad_response(lab, 200, "invalid webhook response")
+        }),
+    ]
+}
+
+const UNKNOWN_AUTHORITY: &str = "x509: certificate signed by unknown authority";
+
+/// Breaks the pod's server with `stage`, sees the error, and heals it with a new server.
+fn with_broken_server(
+    lab: &Lab,
+    spec: Spec,
+    stage: impl FnOnce(&Webhook) -> Result<()>,
+    expected: &str,
+) -> Result<(Ended, String)> {
+    let mut incident = Incident::begin(lab, spec)?;
+    stage(&incident.webhook)?;
+    let error = incident.fails_with(expected)?;
+    incident.webhook.serve(Behaviour::Answer)?;
+    Ok((incident.end()?, error))
+}
+
+fn serve_as(webhook: &Webhook, identity: Option<Identity>) -> Result<()> {
+    webhook.pod.serve(&Server {
+        identity,
+        ..webhook.server(Behaviour::Answer)?
+    })
+}
+
+/// The right name, from an authority that is not in the `caBundle`.
+pub fn serve_untrusted(webhook: &Webhook) -> Result<()> {
+    serve_as(
+        webhook,
+        Some(Authority::new("another-ca")?.server(&[&webhook.server_name()])?),
+    )
+}
+
+fn certificate_untrusted(lab: &Lab) -> Result<()> {
+    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, serve_untrusted, UNKNOWN_AUTHORITY)?;
+    ended.blames("certificate-untrusted", |finding| {
+        finding.proven()?.mentions("another-ca")
+    })
+}
+
+/// The server never changes. The `caBundle` is wrong for a while, and right at the end.
+fn bundle_replaced(lab: &Lab) -> Result<()> {
+    let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
+    let mut configuration = incident.webhook.configuration();
+    // The same name with a new key, as when a chart makes its CA anew at each upgrade.
+    let renewed = Authority::new("policy-webhook-ca")?;
+    configuration["webhooks"][0]["clientConfig"]["caBundle"] = json!(renewed.bundle());
+    lab.apply(&configuration)?;
+    incident.fails_with(UNKNOWN_AUTHORITY)?;
+    lab.apply(&incident.webhook.configuration())?;
+    incident.end()?.blames("certificate-untrusted", |finding| {
+        finding.mentions("caBundle")
+    })
+}
+
+fn out_of_date(lab: &Lab, days: [i32; 2], expected: &str) -> Result<()> {
+    let stage = |it: &Webhook| serve_as(it, Some(it.ca.server_valid(&[&it.server_name()], days)?));
+    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, stage, expected)?;
+    ended.blames("certificate-expired", |finding| finding.proven())
+}
+
+/// The error has the shape of a misroute's, on the kubelet's port, but the server is the right one.
+fn name_mismatch(lab: &Lab) -> Result<()> {
+    let name = "policy-webhook.default.svc";
+    let stage = |it: &Webhook| serve_as(it, Some(it.ca.server(&[name])?));
+    let expected = format!("x509: certificate is valid for {name}, not");
+    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, stage, &expected)?;
+    ended.blames("certificate-name-mismatch", |finding| {
+        finding.mentions(name)
+    })
+}
+
+/// A mesh's proxy takes the pod's inbound connections, and shows the mesh's certificate.
+fn sidecar(lab: &Lab) -> Result<()> {
+    let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
+    let (pod, name) = (
+        &incident.webhook.pod,
+        "default.policy-system.identity.mesh.cluster.local",
+    );
+    pod.serve(&Server {
+        port: 15006,
+        identity: Some(Authority::new("mesh-root")?.server(&[name])?),
+        behaviour: Behaviour::Answer,
+    })?;
+    let fault = pod.stage_rule(
+        Family::V4,
+        "nat",
+        "PREROUTING -p tcp -j REDIRECT --to-ports 15006",
+    )?;
+    incident.fails_with(&format!("x509: certificate is valid for {name}, not"))?;
+    fault.heal()?;
+    incident
+        .end()?
+        .blames("certificate-name-mismatch", |finding| {
+            finding.mentions(name)
+        })
+}
+
+fn not_tls(lab: &Lab) -> Result<()> {
+    let expected = "server gave HTTP response to HTTPS client";
+    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, |it| serve_as(it, None), expected)?;
+    ended.blames("not-tls", |finding| finding.proven())
+}
+
+/// The twin is slow too, but within its timeout.
+fn slow_webhook(lab: &Lab) -> Result<()> {
+    let mut incident = Incident::begin(lab, IMPATIENT)?;
+    incident
+        .webhook
+        .serve(Behaviour::AnswerAfter(Duration::from_secs(60)))?;
+    incident
+        .twin
+        .serve(Behaviour::AnswerAfter(Duration::from_millis(800)))?;
+    incident.fails_with(TIMED_OUT)?;
+    incident.webhook.serve(Behaviour::Answer)?;
+    incident.end()?.blames("slow-webhook", |finding| {
+        finding.proven()?.mentions("timeoutSeconds")
+    })
+}
+
+/// The kernel accepts and acknowledges for a server that never gets round to the handshake.
+fn handshake_stalled(lab: &Lab) -> Result<()> {
+    let (ended, _) = with_broken_server(lab, IMPATIENT, |it| it.serve(Behaviour::Mute), TIMED_OUT)?;
+    ended.blames("slow-webhook", |finding| finding.mentions("handshake"))
+}
+
+/// The apiserver's client runs out of patience long before the webhook's time is up.
+fn caller_gave_up(lab: &Lab) -> Result<()> {
+    let webhook = Webhook::install(lab, Spec::DEFAULT)?;
+    webhook.serve(Behaviour::AnswerAfter(Duration::from_millis(1500)))?;
+    let mut recorder = lab.record()?;
+    let path = "/api/v1/namespaces/default/configmaps?dryRun=All&timeout=500ms";
+    let reply = lab.api.request("POST", path, JSON, &webhook.subject())?;
+    ensure!(reply.error().is_some(), "the request should time out");
+    recorder.settle()?;
+    ensure!(webhook.call()? == Outcome::Answered);
+    recorder.stop()?.explain()?.healthy()
+}
+
+fn cut_off(lab: &Lab, how: Behaviour, expected: &str) -> Result<()> {
+    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, |it| it.serve(how), expected)?;
+    ended.blames("closed-mid-call", |finding| finding.proven())
+}
+
+/// The reply is encrypted, so the trace alone shows a good connection.
+fn bad_response(lab: &Lab, status: u16, expected: &str) -> Result<()> {
+    let stage = |it: &Webhook| it.serve(Behaviour::Reply(status, "{}".into()));
+    let (ended, error) = with_broken_server(lab, Spec::DEFAULT, stage, expected)?;
+    ended.blames_given(&error, "bad-response", |finding| Ok(finding))
+}
