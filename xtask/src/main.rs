@@ -1,7 +1,10 @@
 //! Everything that builds, tests and measures webhook-tracer: `cargo xtask --help`.
 
+mod demo;
+mod fixtures;
 mod lab;
 mod scenarios;
+mod test;
 mod tools;
 mod wait;
 mod workspace;
@@ -15,8 +18,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Stage an address collision in the lab, and explain it from the trace (needs root)
+    Demo,
+    /// Install what is missing, then run cargo's tests and the lab's (needs root)
+    Test(test::Options),
     /// Run scenarios against a real apiserver (needs root)
     Lab(scenarios::Options),
+    /// Record the traces that `cargo test` reads (needs root)
+    Fixtures(fixtures::Options),
     /// Install the programs that the lab needs
     Setup,
     /// PID 1 of a lab host
@@ -29,7 +38,14 @@ enum Task {
 
 fn run(task: Task) -> Result<()> {
     match task {
-        Task::Lab(options) => scenarios::run(&options)?.conclude(),
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::run(&options),
+        Task::Lab(options) => {
+            let mut tally = scenarios::Tally::default();
+            scenarios::run(&options, &mut tally)?;
+            tally.conclude()
+        }
+        Task::Fixtures(options) => fixtures::run(options),
         Task::Setup => tools::ensure(tools::LAB),
         Task::HostInit(options) => lab::init::run(&options),
         Task::Serve(options) => lab::server::run(&options),

@@ -58,6 +58,11 @@ impl Trace {
         Ok(lines)
     }
 
+    /// The apiserver's errors that the scenario kept beside this trace, one a line.
+    pub fn errors(&self) -> PathBuf {
+        self.path.with_extension("error")
+    }
+
     pub fn explain(&self) -> Result<Verdict> {
         self.explain_with(&[])
     }

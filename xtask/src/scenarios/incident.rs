@@ -78,7 +78,24 @@ impl Ended {
         check: impl FnOnce(Finding) -> Result<Finding>,
     ) -> Result<()> {
         let verdict = self.trace.explain()?;
-        check(self.only_failure(&verdict, cause)?.healed()?).map(drop)
+        check(self.only_failure(&verdict, cause)?.healed()?)?;
+        self.explains_errors(cause)
+    }
+
+    /// Given the apiserver's errors too, `explain` ties each to the finding of this cause.
+    fn explains_errors(&self, cause: &str) -> Result<()> {
+        let log = self.trace.errors().display().to_string();
+        let verdict = self
+            .trace
+            .explain_with(&["--tolerate", "0s", "--log", &log])?;
+        let id = &verdict.failure(cause)?.json["id"];
+        for error in verdict.json["errors"].as_array().into_iter().flatten() {
+            ensure!(
+                error["finding"] == *id,
+                "this should be tied to {cause}: {error}"
+            );
+        }
+        Ok(())
     }
 
     /// Like [`Self::blames`], for the noise of a start: having healed soon it is transient, and a
@@ -92,7 +109,8 @@ impl Ended {
         verdict.no_failure()?;
         verdict.finding("transient", cause)?;
         let strict = self.trace.explain_with(&["--tolerate", "0s"])?;
-        check(self.only_failure(&strict, cause)?.healed()?).map(drop)
+        check(self.only_failure(&strict, cause)?.healed()?)?;
+        self.explains_errors(cause)
     }
 
     /// For a fault that no connection shows: there is no failure until the error is given.

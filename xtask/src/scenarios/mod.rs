@@ -5,6 +5,7 @@
 
 mod bootstrap;
 mod callers;
+mod containment;
 mod definition;
 mod detours;
 mod healthy;
@@ -26,6 +27,7 @@ use crate::{
 
 fn all() -> Vec<Scenario> {
     let mut all = Vec::new();
+    all.extend(containment::scenarios());
     all.extend(healthy::scenarios());
     all.extend(misroute::scenarios());
     all.extend(lag::scenarios());

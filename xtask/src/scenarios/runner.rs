@@ -76,15 +76,15 @@ impl Tally {
     }
 }
 
-pub fn run(options: &Options) -> Result<Tally> {
-    let mut tally = Tally::default();
-    let chosen = choose(options, &mut tally)?;
+pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {
+    let (chosen, slow) = choose(options)?;
     if options.list {
         chosen
             .iter()
             .for_each(|scenario| println!("{}", scenario.name));
-        return Ok(Tally::default());
+        return Ok(());
     }
+    tally.not_run.extend(slow.iter().map(|it| it.name.clone()));
     lab::require_root()?;
     let extra_tools = chosen.iter().flat_map(|scenario| scenario.tools);
     tools::ensure(&Vec::from_iter(
@@ -99,25 +99,33 @@ pub fn run(options: &Options) -> Result<Tally> {
             .clone()
             .unwrap_or(workspace::target().join("lab")),
     )?;
-    let mut shared = None;
+    let (mut shared, mut broken) = (None, None);
     for scenario in &chosen {
-        if wait::interrupted() {
+        if wait::interrupted() || broken == Some(scenario.shape) {
             tally.not_run.push(scenario.name.clone());
             continue;
         }
-        let lab = prepare(shared.take(), scenario, &keep)?;
-        tally.count(&scenario.name, || (scenario.body)(&lab));
-        shared = Some(lab);
+        match prepare(shared.take(), scenario, &keep) {
+            Ok(lab) => tally.count(&scenario.name, || (scenario.body)(shared.insert(lab))),
+            // Without a lab the rest would only fail in the same way, each after a long wait.
+            Err(error) => {
+                tally.count(&scenario.name, || {
+                    Err(error.context("the lab did not start"))
+                });
+                broken = Some(scenario.shape);
+            }
+        }
     }
     drop(shared);
     progress(format!(
         "lab: down; traces and logs are in {}",
         keep.display()
     ));
-    Ok(tally)
+    Ok(())
 }
 
-fn choose(options: &Options, tally: &mut Tally) -> Result<Vec<Scenario>> {
+/// The scenarios to run, in an order that shares labs, and those left out for want of `--full`.
+fn choose(options: &Options) -> Result<(Vec<Scenario>, Vec<Scenario>)> {
     let mut scenarios = super::all();
     let names: Vec<_> = scenarios.iter().map(|it| it.name.clone()).collect();
     let matches = |filter: &String, name: &String| {
@@ -139,11 +147,9 @@ fn choose(options: &Options, tally: &mut Tally) -> Result<Vec<Scenario>> {
     let slow = scenarios.extract_if(.., |it| {
         it.full_only && !options.full && !filters.contains(&it.name)
     });
-    tally
-        .not_run
-        .extend(slow.map(|it| format!("{} (needs --full)", it.name)));
+    let slow = slow.collect();
     scenarios.sort_by_key(|it| (it.shape, it.dataplane));
-    Ok(scenarios)
+    Ok((scenarios, slow))
 }
 
 /// The last scenario's lab if it fits and can be put back in order, or else a new one.
