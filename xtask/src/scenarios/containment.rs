@@ -51,10 +51,10 @@ fn alone(lab: &Lab) -> Result<()> {
         .args(["lab", "--no-build", "lab-is-contained", "--keep"])
         .arg(lab.gateway.dir());
     let output = second.output()?;
-    let stderr = String::from_utf8(output.stderr)?;
+    let said = String::from_utf8(output.stdout)?;
     ensure!(
-        !output.status.success() && stderr.contains("another lab is running"),
-        "{stderr}"
+        !output.status.success() && said.contains("another lab is running"),
+        "{said}"
     );
     ensure!(lab.api.ready(), "the second lab harmed the first");
     Ok(())
