@@ -2,6 +2,7 @@
 
 mod demo;
 mod fixtures;
+mod ebpf;
 mod lab;
 mod scenarios;
 mod test;
@@ -26,6 +27,8 @@ enum Task {
     Lab(scenarios::Options),
     /// Record the traces that `cargo test` reads (needs root)
     Fixtures(fixtures::Options),
+    /// Rebuild the committed eBPF objects
+    BuildEbpf(ebpf::Options),
     /// Install the programs that the lab needs
     Setup,
     /// PID 1 of a lab host
@@ -46,6 +49,8 @@ fn run(task: Task) -> Result<()> {
             tally.conclude()
         }
         Task::Fixtures(options) => fixtures::run(options),
+        Task::Lab(options) => scenarios::run(&options)?.conclude(),
+        Task::BuildEbpf(options) => ebpf::build(&options),
         Task::Setup => tools::ensure(tools::LAB),
         Task::HostInit(options) => lab::init::run(&options),
         Task::Serve(options) => lab::server::run(&options),
