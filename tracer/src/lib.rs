@@ -9,6 +9,7 @@ mod finding;
 mod input;
 mod messages;
 mod metrics;
+mod objects;
 mod output;
 mod report;
 mod sources;

@@ -132,7 +132,7 @@ impl State {
         self.next.0 += 1;
         match (record, &mut self.header) {
             (Record::Heartbeat(beat), _) => line.heartbeat = Some(beat.time),
-            (Record::Cluster(cluster), Some(header)) => header.cluster = Some(cluster.id.clone()),
+            (Record::Cluster(cluster), Some(header)) => header.cluster = cluster.id.clone(),
             (Record::Connection(connection), _) if !is_open(connection.state) => {
                 let earlier = self.take(&Key::Connection(connection.id.clone()));
                 line.forgotten = Some(Forgotten {

@@ -1,7 +1,9 @@
 //! Where facts come from. Each source runs by itself and can fail alone; what it could not see it
 //! reports as a gap.
 
+pub mod api;
 pub mod dataplane;
+pub mod memory;
 mod stack;
 
 pub use stack::Stack;
@@ -24,5 +26,10 @@ impl Facts {
     /// stopped, the record is dropped.
     pub fn send(&self, record: Record) {
         self.0.blocking_send(record).ok();
+    }
+
+    /// The same, for an async task.
+    async fn deliver(&self, record: Record) {
+        self.0.send(record).await.ok();
     }
 }

@@ -60,7 +60,7 @@ impl Builder {
                 draft.records.push(record);
             }
             Record::Cluster(ref identity) => {
-                draft.cluster = Some(identity.id.clone());
+                draft.cluster = identity.id.clone().or(draft.cluster.take());
                 draft.records.push(record);
             }
             Record::Unknown => {}

@@ -30,7 +30,7 @@ impl Cluster {
             Record::Header(_) | Record::Connection(_) | Record::Unknown => {}
             Record::Cluster(identity) => {
                 self.recordings[recording].has_api = true;
-                self.id = Some(identity.id);
+                self.id = identity.id.or(self.id.take());
                 self.kubernetes = identity.kubernetes.max(self.kubernetes.take());
             }
             Record::Heartbeat(ref beat) | Record::End(ref beat) => {

@@ -26,7 +26,7 @@ pub struct Change<T> {
     /// The latest time that the API itself states for it, to the second.
     #[serde(default, skip_serializing_if = "is_default")]
     pub modified: Option<Time>,
-    /// Null once it is deleted.
+    /// Null once it is deleted or, for a Pod, no longer watched.
     pub object: Option<Box<T>>,
 }
 

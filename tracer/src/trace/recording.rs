@@ -35,7 +35,8 @@ pub struct Header {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterIdentity {
     pub time: Time,
-    pub id: ClusterId,
+    /// Null where RBAC hides it.
+    pub id: Option<ClusterId>,
     /// The apiserver's version, such as `v1.34.3`.
     #[serde(default)]
     pub kubernetes: Option<String>,

@@ -1,0 +1,167 @@
+//! Finds credentials and an apiserver to use them on.
+
+use std::env;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use http::Uri;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Every apiserver's certificate is valid for this name, though not always for its addresses.
+const IN_CLUSTER_NAME: &str = "kubernetes.default.svc";
+/// Talos's balancer, on every node.
+const KUBEPRISM: &str = "https://localhost:7445";
+
+/// Where distributions leave a kubeconfig on a control-plane node.
+const NODE_KUBECONFIGS: [&str; 5] = [
+    "/etc/kubernetes/admin.conf",
+    "/etc/rancher/k3s/k3s.yaml",
+    "/etc/rancher/rke2/rke2.yaml",
+    "/var/lib/k0s/pki/admin.conf",
+    "/var/snap/microk8s/current/credentials/client.config",
+];
+
+/// The flags that choose a cluster.
+#[derive(Clone, Default, clap::Args)]
+pub struct ClusterArgs {
+    /// The kubeconfig to use
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl ClusterArgs {
+    /// A client for a one-off command, chosen as kubectl would choose it.
+    pub async fn client(&self) -> Result<Client> {
+        let config = match (
+            self.named_kubeconfig()
+                .or_else(|| home_kubeconfig().map(|path| vec![path])),
+            Config::incluster(),
+        ) {
+            (Some(paths), _) => self.load(&paths).await?,
+            (None, Ok(config)) => config,
+            (None, Err(_)) => {
+                return Err(anyhow!(
+                    "no kubeconfig found: pass --kubeconfig FILE, or set KUBECONFIG"
+                ));
+            }
+        };
+        build(config)
+    }
+
+    /// The ways for the recorder to reach the API, best first. Empty while there are no credentials.
+    ///
+    /// In a pod the `kubernetes` ClusterIP comes last, since it needs the dataplane under study.
+    pub async fn candidates(
+        &self,
+        server: Option<&Uri>,
+        local: &[SocketAddr],
+    ) -> Result<Vec<Config>> {
+        let on_node = || {
+            NODE_KUBECONFIGS
+                .iter()
+                .map(PathBuf::from)
+                .find(|path| std::fs::File::open(path).is_ok())
+        };
+        let paths = match (self.named_kubeconfig(), Config::incluster()) {
+            (Some(paths), _) => paths,
+            (None, Ok(config)) => {
+                let nearby = local
+                    .iter()
+                    .map(|address| format!("https://{address}"))
+                    .chain([KUBEPRISM.to_owned()]);
+                let urls = server
+                    .cloned()
+                    .into_iter()
+                    .chain(nearby.filter_map(|url| url.parse().ok()));
+                let at = |url| {
+                    let mut config = config.clone();
+                    config.cluster_url = url;
+                    config.tls_server_name = Some(IN_CLUSTER_NAME.to_owned());
+                    config
+                };
+                return Ok(urls.chain([config.cluster_url.clone()]).map(at).collect());
+            }
+            (None, Err(_)) => on_node().or_else(home_kubeconfig).into_iter().collect(),
+        };
+        let paths: Vec<PathBuf> = paths
+            .into_iter()
+            .filter(|path| !is_yet_to_come(path))
+            .collect();
+        if paths.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut config = self.load(&paths).await?;
+        config.cluster_url = server.cloned().unwrap_or(config.cluster_url);
+        Ok(vec![config])
+    }
+
+    fn named_kubeconfig(&self) -> Option<Vec<PathBuf>> {
+        let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+        let listed = listed.map(|paths| {
+            env::split_paths(&paths)
+                .filter(|path| path != Path::new(""))
+                .collect()
+        });
+        self.kubeconfig.clone().map(|path| vec![path]).or(listed)
+    }
+
+    async fn load(&self, paths: &[PathBuf]) -> Result<Config> {
+        let names = paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect::<Vec<_>>()
+            .join(", ");
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        let merged = paths
+            .iter()
+            .try_fold(Kubeconfig::default(), |merged, path| {
+                merged.merge(Kubeconfig::read_from(path)?)
+            });
+        let config = match merged {
+            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await,
+            Err(error) => Err(error),
+        };
+        // A YAML error goes on to quote the file, which holds credentials.
+        config.map_err(|error| {
+            let reason = error.to_string();
+            let reason = reason.lines().next().unwrap_or_default();
+            anyhow!("cannot use the kubeconfig {names}: {reason}. Pass one that works with kubectl, with --kubeconfig FILE")
+        })
+    }
+}
+
+/// Installers create the file empty before they fill it.
+fn is_yet_to_come(path: &Path) -> bool {
+    path.metadata().map_or_else(
+        |error| error.kind() == std::io::ErrorKind::NotFound,
+        |file| file.is_file() && file.len() == 0,
+    )
+}
+
+fn home_kubeconfig() -> Option<PathBuf> {
+    env::home_dir()
+        .map(|home| home.join(".kube/config"))
+        .filter(|path| path.exists())
+}
+
+pub fn build(mut config: Config) -> Result<Client> {
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    config.default_retry = false;
+    let agent = concat!("webhook-tracer/", env!("CARGO_PKG_VERSION"));
+    config.headers.push((
+        http::header::USER_AGENT,
+        http::HeaderValue::from_static(agent),
+    ));
+    Client::try_from(config)
+        .context("cannot use the kubeconfig's certificates or credentials; check it with kubectl")
+}

@@ -1,0 +1,268 @@
+//! The cluster's history, from watches. They connect when an apiserver appears, and outlive its restarts.
+
+mod client;
+mod request;
+mod session;
+mod store;
+mod watcher;
+
+pub use client::ClusterArgs;
+pub use request::{ApiError, Scope, cluster_id, version};
+
+use std::net::{IpAddr, SocketAddr};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use http::Uri;
+use kube::Client;
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+
+use super::{Facts, memory};
+use crate::trace::{ClusterId, ClusterIdentity, Gap, Record, Source, Time};
+use session::Session;
+
+/// A starting apiserver refuses everybody until its authorizer has synced.
+const RBAC_GRACE: Duration = Duration::from_secs(2);
+
+/// The handle to the watches' thread.
+pub struct Watches {
+    questions: mpsc::Sender<IpAddr>,
+    local: watch::Sender<Vec<SocketAddr>>,
+    /// True once the first lists are in, or the API has turned out not to be there yet.
+    pub started: watch::Receiver<bool>,
+}
+
+impl Watches {
+    /// Fails at once on a kubeconfig that exists and cannot be used.
+    pub async fn start(
+        cluster: ClusterArgs,
+        server: Option<Uri>,
+        local: Vec<SocketAddr>,
+        facts: Facts,
+    ) -> Result<Self> {
+        for config in cluster
+            .candidates(server.as_ref(), &[])
+            .await?
+            .into_iter()
+            .take(1)
+        {
+            client::build(config)?;
+        }
+        let (questions, asked) = mpsc::channel(16);
+        let (local, nearby) = watch::channel(local);
+        let (starting, started) = watch::channel(false);
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let worker = Worker {
+            cluster,
+            server,
+            nearby,
+            facts,
+            starting,
+            outage: None,
+            complaint: String::new(),
+        };
+        thread::Builder::new()
+            .name("api".to_owned())
+            .spawn(move || {
+                tokio::task::LocalSet::new().block_on(&runtime, worker.run(asked));
+            })?;
+        Ok(Self {
+            questions,
+            local,
+            started,
+        })
+    }
+
+    /// Records the Pod and the Services that have this address.
+    pub fn ask_about(&self, address: IpAddr) {
+        self.questions.try_send(address).ok();
+    }
+
+    /// Where apiservers listen on this node.
+    pub fn set_local_apiservers(&self, addresses: Vec<SocketAddr>) {
+        self.local.send_replace(addresses);
+    }
+}
+
+struct Worker {
+    cluster: ClusterArgs,
+    server: Option<Uri>,
+    nearby: watch::Receiver<Vec<SocketAddr>>,
+    facts: Facts,
+    starting: watch::Sender<bool>,
+    /// Open from when the API is lost until every watch has listed again.
+    outage: Option<Gap>,
+    /// The last thing logged, which is not logged again.
+    complaint: String,
+}
+
+impl Worker {
+    async fn run(mut self, mut asked: mpsc::Receiver<IpAddr>) {
+        let mut session = Session::new();
+        let mut known = None;
+        loop {
+            let (client, id) = self.connect().await;
+            if known
+                .as_ref()
+                .is_none_or(|known| id.is_some() && *known != id)
+            {
+                if known.flatten().is_some() {
+                    session = Session::new();
+                }
+                let identity = ClusterIdentity {
+                    time: Time::now(),
+                    id: id.clone(),
+                    kubernetes: version(&client).await,
+                };
+                self.facts.deliver(Record::Cluster(identity)).await;
+                known = Some(id);
+            }
+            let (since, error) = loop {
+                session.reconcile(&client);
+                for record in session.take_records() {
+                    self.facts.deliver(record).await;
+                }
+                if session.is_settled() {
+                    session.warn_of_rbac();
+                    self.in_sync().await;
+                }
+                tokio::select! {
+                    Some((id, time, news)) = session.news.recv() => {
+                        if let Err(lost) = session.handle(id, time, news) {
+                            break lost;
+                        }
+                    }
+                    address = asked.recv() => match address {
+                        Some(address) => session.store.ask(address),
+                        None => return,
+                    },
+                }
+            };
+            session.disconnect();
+            self.lost(since, format!("lost the API ({error})"), "waiting for it")
+                .await;
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(50..250))).await;
+        }
+    }
+
+    async fn in_sync(&mut self) {
+        let outage = self.outage.take();
+        if outage.is_some() || !*self.starting.borrow() {
+            if let Some(gap) = outage {
+                self.facts
+                    .deliver(Record::Gap(gap.ended(Time::now())))
+                    .await;
+            }
+            info!("watching the API");
+            self.complaint.clear();
+            memory::release_freed();
+            self.starting.send_replace(true);
+        }
+    }
+
+    async fn lost(&mut self, since: Time, reason: String, remedy: &str) {
+        if self.complaint != remedy {
+            warn!("{reason}; {remedy}");
+            remedy.clone_into(&mut self.complaint);
+        }
+        if self.outage.is_none() {
+            let gap = Gap {
+                time: Time::now(),
+                ..Gap::open(since, Source::Api, None, reason)
+            };
+            self.facts.deliver(Record::Gap(gap.clone())).await;
+            self.outage = Some(gap);
+        }
+        self.starting.send_replace(true);
+    }
+
+    /// Tries until an apiserver answers. The id is None where RBAC hides it.
+    async fn connect(&mut self) -> (Client, Option<ClusterId>) {
+        let (began, since) = (Instant::now(), Time::now());
+        let mut refused_since = None;
+        loop {
+            let nearby = self.nearby.borrow_and_update().clone();
+            let (reason, remedy) = match self
+                .cluster
+                .candidates(self.server.as_ref(), &nearby)
+                .await
+            {
+                Err(error) => (format!("{error:#}"), "trying again"),
+                Ok(configs) => match first_to_answer(configs).await {
+                    Some((client, _, Ok(id))) => return (client, Some(id)),
+                    Some((client, _, Err(ApiError::Status(403, _)))) => {
+                        if refused_since.get_or_insert_with(Instant::now).elapsed() > RBAC_GRACE {
+                            return (client, None);
+                        }
+                        tokio::time::sleep(Duration::from_millis(200)).await;
+                        continue;
+                    }
+                    Some((_, url, Err(error))) => (
+                        format!("cannot use the API at {url} ({error})"),
+                        remedy(&error),
+                    ),
+                    None => match &self.cluster.kubeconfig {
+                        Some(path) => (
+                            format!("the kubeconfig {} does not exist", path.display()),
+                            "recording without the API until it does",
+                        ),
+                        None => (
+                            "found no kubeconfig".to_owned(),
+                            "recording without the API until there is one; name it with --kubeconfig FILE",
+                        ),
+                    },
+                },
+            };
+            self.lost(since, reason, remedy).await;
+            let pause = if began.elapsed() < Duration::from_secs(120) {
+                150..350
+            } else {
+                1000..3000
+            };
+            tokio::time::timeout(
+                Duration::from_millis(fastrand::u64(pause)),
+                self.nearby.changed(),
+            )
+            .await
+            .ok();
+        }
+    }
+}
+
+/// Failing that, the first one's error.
+async fn first_to_answer(
+    configs: Vec<kube::Config>,
+) -> Option<(Client, Uri, Result<ClusterId, ApiError>)> {
+    let mut first = None;
+    for config in configs {
+        let url = config.cluster_url.clone();
+        let Ok(client) = client::build(config) else {
+            continue;
+        };
+        let answer = cluster_id(&client).await;
+        if !matches!(
+            answer,
+            Err(ApiError::Transport(_) | ApiError::Status(401, _))
+        ) {
+            return Some((client, url, answer));
+        }
+        first = first.or(Some((client, url, answer)));
+    }
+    first
+}
+
+fn remedy(error: &ApiError) -> &'static str {
+    match error {
+        ApiError::Status(401, _) => {
+            "it does not accept the credentials: pass this cluster's kubeconfig with --kubeconfig FILE"
+        }
+        ApiError::Transport(reason) if reason.contains("certificate") => {
+            "its certificate does not match the kubeconfig: pass this cluster's with --kubeconfig FILE"
+        }
+        _ => "waiting for it",
+    }
+}
