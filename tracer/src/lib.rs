@@ -3,6 +3,7 @@
 //! The interface is the `webhook-tracer` command and the JSON that it writes. Inside, data flows one
 //! way: sources, trace, timeline, causes, reports.
 
+mod collect;
 mod commands;
 mod diagnosis;
 mod finding;

@@ -1,13 +1,17 @@
 //! The command line: one file per command.
 
+mod collect;
+mod completions;
 mod explain;
 mod fail_on;
+mod pack;
+mod plugin;
 mod schema;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 /// Bad usage, or input that cannot be read.
@@ -25,13 +29,20 @@ struct Cli {
 enum Command {
     /// Say why webhook calls failed, from traces or from an error alone
     Explain(Box<explain::Args>),
+    /// Gather every node's traces from the tracer's pods into one folder
+    Collect(collect::Args),
     /// Print the JSON Schema of a trace's lines and of the findings
     Schema(schema::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+    /// Write a directory's segments to stdout as a gzipped tar
+    #[command(hide = true)]
+    Pack(pack::Args),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(plugin::arguments(std::env::args_os()));
     let filter = EnvFilter::try_from_env("WEBHOOK_TRACER_LOG")
         .unwrap_or_else(|_| EnvFilter::new("webhook_tracer=info"));
     tracing_subscriber::fmt()
@@ -42,7 +53,10 @@ pub fn run() -> ExitCode {
         .init();
     let result = match cli.command {
         Command::Explain(args) => explain::run(&args),
+        Command::Collect(args) => collect::run(&args),
         Command::Schema(args) => schema::run(&args),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
+        Command::Pack(args) => pack::run(&args),
     };
     result.unwrap_or_else(|error| fail(&error, EXIT_ERROR))
 }

@@ -23,6 +23,7 @@ use scope::{Moment, Scope};
 use story::Story;
 use terminal::Screen;
 use verdict::Verdict;
+pub use words::count;
 
 use crate::diagnosis::Diagnosis;
 use crate::finding::{ErrorReading, Finding, Report, Severity};
