@@ -1,9 +1,11 @@
 //! Everything that builds, tests and measures webhook-tracer: `cargo xtask --help`.
 
 mod demo;
-mod fixtures;
 mod ebpf;
+mod fixtures;
+mod image;
 mod lab;
+mod manifests;
 mod scenarios;
 mod test;
 mod tools;
@@ -29,6 +31,10 @@ enum Task {
     Fixtures(fixtures::Options),
     /// Rebuild the committed eBPF objects
     BuildEbpf(ebpf::Options),
+    /// Build the container image as an archive, with no container engine
+    Image(image::Options),
+    /// Render the plain manifests and the Talos patch from the chart
+    Manifests,
     /// Install the programs that the lab needs
     Setup,
     /// PID 1 of a lab host
@@ -37,6 +43,9 @@ enum Task {
     /// One of the lab's servers
     #[command(hide = true)]
     Serve(lab::server::Options),
+    /// Plain connections at a steady rate
+    #[command(hide = true)]
+    Flood(scenarios::traffic::Flood),
 }
 
 fn run(task: Task) -> Result<()> {
@@ -49,8 +58,10 @@ fn run(task: Task) -> Result<()> {
             tally.conclude()
         }
         Task::Fixtures(options) => fixtures::run(options),
-        Task::Lab(options) => scenarios::run(&options)?.conclude(),
         Task::BuildEbpf(options) => ebpf::build(&options),
+        Task::Image(options) => image::build(&options).map(drop),
+        Task::Manifests => manifests::write(),
+        Task::Flood(flood) => flood.run(),
         Task::Setup => tools::ensure(tools::LAB),
         Task::HostInit(options) => lab::init::run(&options),
         Task::Serve(options) => lab::server::run(&options),

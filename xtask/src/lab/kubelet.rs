@@ -6,7 +6,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{Cluster, Daemon, Node, command, network::Addresses};
-use crate::tools::{self, CNI_PLUGINS, go_arch, sha256};
+use crate::{
+    image::archive,
+    tools::{self, CNI_PLUGINS, go_arch, sha256},
+};
 
 /// A static busybox that sleeps. It is also the pause image.
 pub const BUSYBOX_IMAGE: &str = "lab.invalid/busybox:1";
@@ -156,15 +159,4 @@ fn busybox_image() -> Result<Vec<u8>> {
         ("config.json", config.to_string().as_bytes()),
         ("layer.tar", &layer),
     ])
-}
-
-fn archive(files: &[(&str, &[u8])]) -> Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(Vec::new());
-    for &(name, content) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len().try_into()?);
-        header.set_mode(0o755);
-        archive.append_data(&mut header, name, content)?;
-    }
-    Ok(archive.into_inner()?)
 }

@@ -63,6 +63,17 @@ impl Trace {
         self.path.with_extension("error")
     }
 
+    /// The last line of each gap in one source.
+    pub fn gaps(&self, source: &str) -> Result<Vec<Value>> {
+        let mut gaps = std::collections::BTreeMap::new();
+        for gap in self.records("gap")? {
+            if gap["source"] == source {
+                gaps.insert([&gap["from"], &gap["subject"]].map(Value::to_string), gap);
+            }
+        }
+        Ok(gaps.into_values().collect())
+    }
+
     pub fn explain(&self) -> Result<Verdict> {
         self.explain_with(&[])
     }

@@ -7,15 +7,19 @@ mod bootstrap;
 mod callers;
 mod containment;
 mod definition;
+mod deployment;
 mod detours;
 mod healthy;
 mod incident;
 mod lag;
 mod misroute;
+mod packaging;
 mod path;
 mod recording;
 mod runner;
 mod server;
+mod stress;
+pub mod traffic;
 
 use anyhow::Result;
 
@@ -38,6 +42,9 @@ fn all() -> Vec<Scenario> {
     all.extend(callers::scenarios());
     all.extend(recording::scenarios());
     all.extend(bootstrap::scenarios());
+    all.extend(stress::scenarios());
+    all.extend(packaging::scenarios());
+    all.extend(deployment::scenarios());
     all
 }
 

@@ -1,0 +1,234 @@
+//! `cargo xtask image`: one static binary on an empty base, with no container engine.
+//!
+//! The archive is an OCI layout that also has Docker's `manifest.json`, so every loader finds the
+//! index that it knows. It holds no time, so the same binary always gives the same digest.
+
+use std::{
+    env, fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
+
+use crate::{
+    tools::sha256,
+    workspace::{self, progress},
+};
+
+/// No registry has it: it names an image that was loaded into the node.
+pub const NAME: &str = concat!("localhost/webhook-tracer:", env!("CARGO_PKG_VERSION"));
+const BINARY: &str = "webhook-tracer";
+const STATIC: &str = "-Ctarget-feature=+crt-static";
+const MOST_BYTES: usize = 10_000_000;
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Build for this Rust target, such as aarch64-unknown-linux-gnu [default: this machine's]
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// Pack this static binary, of any size, and build nothing
+    #[arg(long, value_name = "FILE", conflicts_with = "target")]
+    binary: Option<PathBuf>,
+    /// The image's name and tag [default: localhost/webhook-tracer:VERSION]
+    #[arg(long)]
+    name: Option<String>,
+    /// The archive [default: target/webhook-tracer-image.tar]
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+/// Returns the archive's path.
+pub fn build(options: &Options) -> Result<PathBuf> {
+    let binary = match &options.binary {
+        Some(binary) => binary.clone(),
+        None => build_static(options.target.as_deref())?,
+    };
+    let content = fs::read(&binary).with_context(|| format!("cannot read {}", binary.display()))?;
+    let name = options.name.as_deref().unwrap_or(NAME);
+    let image =
+        Image::new(&content, name).with_context(|| format!("cannot pack {}", binary.display()))?;
+    let bytes = image.archive.len();
+    ensure!(
+        bytes <= MOST_BYTES || options.binary.is_some(),
+        "the image takes {bytes} bytes, and may take {MOST_BYTES}"
+    );
+    let path = options.output.clone();
+    let path = path.unwrap_or(workspace::target().join("webhook-tracer-image.tar"));
+    fs::write(&path, image.archive).with_context(|| format!("cannot write {}", path.display()))?;
+    let (megabytes, digest) = (bytes as f64 / 1e6, image.digest);
+    progress(format!(
+        "wrote {}: {name}, {megabytes:.1} MB, {digest}",
+        path.display()
+    ));
+    Ok(path)
+}
+
+/// Builds the release binary that needs no libraries, and returns its path.
+pub fn build_static(target: Option<&str>) -> Result<PathBuf> {
+    let host = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+    let target = target.unwrap_or(&host);
+    progress(format!(
+        "building a static {BINARY} for {target}; the first time takes minutes"
+    ));
+    workspace::run(
+        workspace::cargo()
+            .args([
+                "build",
+                "--release",
+                "--locked",
+                "--package",
+                BINARY,
+                "--target",
+                target,
+            ])
+            .env("RUSTFLAGS", STATIC),
+    )?;
+    Ok(workspace::target().join(Path::new(target).join("release").join(BINARY)))
+}
+
+struct Image {
+    archive: Vec<u8>,
+    digest: String,
+}
+
+impl Image {
+    fn new(binary: &[u8], name: &str) -> Result<Self> {
+        let tag = name
+            .rsplit_once(':')
+            .map(|(_, tag)| tag)
+            .filter(|tag| !tag.contains('/'));
+        let tag = tag.with_context(|| format!("{name} has no tag; write it as NAME:TAG"))?;
+        let architecture = static_architecture(binary)?;
+        let files = archive(&[(BINARY, binary)])?;
+        let mut layer = GzEncoder::new(Vec::new(), Compression::default());
+        layer.write_all(&files)?;
+        let layer = Blob::new("layer.v1.tar+gzip", layer.finish()?);
+        let config = Blob::json(
+            "config.v1+json",
+            &json!({
+                "architecture": architecture, "os": "linux",
+                "config": {"Entrypoint": [format!("/{BINARY}")], "Cmd": ["record"]},
+                "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", sha256(&files))]},
+            }),
+        );
+        let manifest = Blob::json(
+            "manifest.v1+json",
+            &json!({
+                "schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json",
+                "config": config.descriptor, "layers": [layer.descriptor],
+            }),
+        );
+        let mut entry = manifest.descriptor.clone();
+        entry["platform"] = json!({"architecture": architecture, "os": "linux"});
+        entry["annotations"] =
+            json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag});
+        let index = json!({
+            "schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": [entry],
+        });
+        let docker = json!([{"Config": config.path, "RepoTags": [name], "Layers": [layer.path]}]);
+        Ok(Self {
+            digest: format!("sha256:{}", sha256(&manifest.content)),
+            archive: archive(&[
+                ("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#),
+                ("index.json", index.to_string().as_bytes()),
+                ("manifest.json", docker.to_string().as_bytes()),
+                (&manifest.path, &manifest.content),
+                (&config.path, &config.content),
+                (&layer.path, &layer.content),
+            ])?,
+        })
+    }
+}
+
+struct Blob {
+    path: String,
+    descriptor: Value,
+    content: Vec<u8>,
+}
+
+impl Blob {
+    fn new(kind: &str, content: Vec<u8>) -> Self {
+        let sum = sha256(&content);
+        Self {
+            path: format!("blobs/sha256/{sum}"),
+            descriptor: json!({
+                "mediaType": format!("application/vnd.oci.image.{kind}"),
+                "digest": format!("sha256:{sum}"), "size": content.len(),
+            }),
+            content,
+        }
+    }
+
+    fn json(kind: &str, value: &Value) -> Self {
+        Self::new(kind, value.to_string().into())
+    }
+}
+
+/// A tar archive of executable files.
+pub fn archive(files: &[(&str, &[u8])]) -> Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for &(name, content) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len().try_into()?);
+        header.set_mode(0o755);
+        archive.append_data(&mut header, name, content)?;
+    }
+    Ok(archive.into_inner()?)
+}
+
+/// The architecture of a 64-bit little-endian ELF program that asks for no dynamic loader.
+fn static_architecture(binary: &[u8]) -> Result<&'static str> {
+    let field = |at: usize, bytes: usize| -> Result<usize> {
+        let field = binary.get(at..).and_then(|rest| rest.get(..bytes));
+        let field = field.context("it is cut short")?.iter().rev();
+        Ok(field.fold(0, |value, &byte| value << 8 | usize::from(byte)))
+    };
+    ensure!(
+        binary.starts_with(b"\x7fELF\x02\x01"),
+        "it is not a 64-bit Linux program"
+    );
+    let (table, entry_size, entries) = (field(0x20, 8)?, field(0x36, 2)?, field(0x38, 2)?);
+    for entry in 0..entries {
+        ensure!(
+            field(table + entry * entry_size, 4)? != libc::PT_INTERP as usize,
+            "it needs shared libraries, and the image has none; build it with {STATIC}"
+        );
+    }
+    match field(0x12, 2)? as u16 {
+        libc::EM_X86_64 => Ok("amd64"),
+        libc::EM_AARCH64 => Ok("arm64"),
+        _ => bail!("it is for neither x86-64 nor arm64"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_that_could_not_start_is_refused() {
+        let dynamic = fs::read(env::current_exe().unwrap()).unwrap();
+        let refusal = |binary| Image::new(binary, NAME).err().unwrap().to_string();
+        assert!(refusal(&dynamic).contains("shared libraries"));
+        assert!(refusal(&dynamic[..40]).contains("cut short"));
+        assert!(refusal(b"#!/bin/sh").contains("not a 64-bit"));
+    }
+
+    #[test]
+    fn the_dockerfile_and_the_manifests_name_the_same_build() {
+        let read = |path| fs::read_to_string(workspace::root().join(path)).unwrap();
+        let dockerfile = read("Dockerfile");
+        assert!(dockerfile.contains(&format!("FROM rust:{}-", env!("CARGO_PKG_RUST_VERSION"))));
+        assert!(dockerfile.contains(STATIC));
+        assert!(dockerfile.contains(&format!("ENTRYPOINT [\"/{BINARY}\"]")));
+        for manifest in ["deploy/static-pod.yaml", "deploy/webhook-tracer.yaml"] {
+            assert!(
+                read(manifest).contains(&format!("image: {NAME}\n")),
+                "{manifest}"
+            );
+        }
+    }
+}
