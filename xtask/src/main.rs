@@ -1,5 +1,6 @@
 //! Everything that builds, tests and measures webhook-tracer: `cargo xtask --help`.
 
+mod bench;
 mod demo;
 mod ebpf;
 mod fixtures;
@@ -35,6 +36,8 @@ enum Task {
     Image(image::Options),
     /// Render the plain manifests and the Talos patch from the chart
     Manifests,
+    /// Measure what the tracer costs, beside its peers (needs root)
+    Bench(bench::Options),
     /// Install the programs that the lab needs
     Setup,
     /// PID 1 of a lab host
@@ -46,6 +49,9 @@ enum Task {
     /// Plain connections at a steady rate
     #[command(hide = true)]
     Flood(scenarios::traffic::Flood),
+    /// One of the benchmarks' clients and servers
+    #[command(hide = true)]
+    Load(bench::load::Options),
 }
 
 fn run(task: Task) -> Result<()> {
@@ -62,6 +68,8 @@ fn run(task: Task) -> Result<()> {
         Task::Image(options) => image::build(&options).map(drop),
         Task::Manifests => manifests::write(),
         Task::Flood(flood) => flood.run(),
+        Task::Bench(options) => bench::run(&options),
+        Task::Load(options) => bench::load::run(&options),
         Task::Setup => tools::ensure(tools::LAB),
         Task::HostInit(options) => lab::init::run(&options),
         Task::Serve(options) => lab::server::run(&options),

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 /// Names a `webhook-tracer` binary to test in place of the checkout's debug build.
-const BINARY_VARIABLE: &str = "WEBHOOK_TRACER_BIN";
+pub const BINARY_VARIABLE: &str = "WEBHOOK_TRACER_BIN";
 
 pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));

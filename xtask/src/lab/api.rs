@@ -108,15 +108,19 @@ impl Api {
         Ok(reply.body)
     }
 
-    /// One request, whatever its status. HTTP/1.0 spares us chunked replies.
-    pub fn request(&self, method: &str, path: &str, kind: &str, body: &Value) -> Result<Reply> {
+    pub fn connect(&self) -> Result<impl Read + Write + use<>> {
         let socket = self
             .host
             .in_network(|| Ok(TcpStream::connect(self.address)?))?;
         socket.set_read_timeout(Some(Duration::from_secs(70)))?;
         socket.set_nodelay(true)?;
         let session = ClientConnection::new(self.tls.clone(), self.address.ip().into())?;
-        let mut stream = StreamOwned::new(session, socket);
+        Ok(StreamOwned::new(session, socket))
+    }
+
+    /// One request, whatever its status. HTTP/1.0 spares us chunked replies.
+    pub fn request(&self, method: &str, path: &str, kind: &str, body: &Value) -> Result<Reply> {
+        let mut stream = self.connect()?;
         let body = if body.is_null() {
             String::new()
         } else {

@@ -1,0 +1,145 @@
+//! The benchmarks' clients and servers, each a process of the hidden `xtask load` in a lab host.
+//!
+//! All keep to one core. Waking another costs more than the hooks do, and would hide them.
+
+use std::{
+    io::{Read, Write},
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    sys::socket::{Backlog, listen},
+    unistd::Pid,
+};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use serde::{Deserialize, Serialize};
+
+use super::sample::Samples;
+
+pub const LISTENING: &str = "listening";
+pub const BURSTS: u32 = 5;
+pub const BURST: u32 = 1000;
+
+/// A client prints one number.
+#[derive(Serialize, Deserialize)]
+pub enum Load {
+    /// Serves one connection at a time, until its client closes it.
+    Echo(u16),
+    /// Opens and closes connections in bursts. Prints microseconds for each.
+    Connect(SocketAddr),
+    /// Opens and closes `rate` connections a second. Prints how many it made in the time.
+    Flood {
+        to: SocketAddr,
+        rate: u32,
+        seconds: u32,
+    },
+    /// Sends a ClientHello for `name`, then records to and fro. Prints microseconds for each.
+    RoundTrips { to: SocketAddr, name: String },
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The load, as JSON
+    load: String,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    keep_to_one_core()?;
+    let figure = match serde_json::from_str(&options.load)? {
+        Load::Echo(port) => return echo(port),
+        Load::Connect(to) => connect(to)?,
+        Load::Flood { to, rate, seconds } => flood(to, rate, seconds)?,
+        Load::RoundTrips { to, name } => round_trips(to, name)?,
+    };
+    println!("{figure}");
+    Ok(())
+}
+
+fn keep_to_one_core() -> Result<()> {
+    let allowed = sched_getaffinity(Pid::this())?;
+    let last = (0..CpuSet::count()).rfind(|&core| allowed.is_set(core) == Ok(true));
+    let mut one = CpuSet::new();
+    one.set(last.context("no core to run on")?)?;
+    Ok(sched_setaffinity(Pid::this(), &one)?)
+}
+
+fn echo(port: u16) -> Result<()> {
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))?;
+    listen(&listener, Backlog::MAXCONN)?;
+    println!("{LISTENING}");
+    let mut buffer = [0; 4096];
+    loop {
+        let (mut socket, _) = listener.accept()?;
+        while let Ok(length @ 1..) = socket.read(&mut buffer) {
+            socket.write_all(&buffer[..length])?;
+        }
+    }
+}
+
+/// The median, over batches, of the microseconds that one `step` takes.
+fn time(
+    batches: u32,
+    size: u32,
+    rest: Duration,
+    mut step: impl FnMut() -> Result<()>,
+) -> Result<f64> {
+    let mut samples = Samples::default();
+    for _ in 0..batches {
+        let start = Instant::now();
+        (0..size).try_for_each(|_| step())?;
+        samples
+            .0
+            .push(start.elapsed().as_secs_f64() * 1e6 / f64::from(size));
+        thread::sleep(rest);
+    }
+    Ok(samples.median())
+}
+
+/// The rests let every tracer empty its buffers: one that loses events would seem cheap.
+fn connect(to: SocketAddr) -> Result<f64> {
+    let rest = Duration::from_millis(40);
+    time(
+        BURSTS,
+        BURST,
+        rest,
+        || Ok(TcpStream::connect(to).map(drop)?),
+    )
+}
+
+fn flood(to: SocketAddr, rate: u32, seconds: u32) -> Result<f64> {
+    let (start, mut made) = (Instant::now(), 0);
+    while made < rate * seconds && start.elapsed().as_secs_f64() < f64::from(seconds) * 1.01 {
+        if f64::from(made) > start.elapsed().as_secs_f64() * f64::from(rate) {
+            thread::sleep(Duration::from_millis(1));
+        } else {
+            TcpStream::connect(to)?;
+            made += 1;
+        }
+    }
+    Ok(made.into())
+}
+
+fn round_trips(to: SocketAddr, name: String) -> Result<f64> {
+    let config = ClientConfig::builder()
+        .with_root_certificates(RootCertStore::empty())
+        .with_no_client_auth();
+    let mut hello = Vec::new();
+    ClientConnection::new(Arc::new(config), name.try_into()?)?.write_tls(&mut hello)?;
+    let mut socket = TcpStream::connect(to)?;
+    socket.set_nodelay(true)?;
+    let mut exchange = |bytes: &mut [u8]| {
+        socket.write_all(bytes)?;
+        Ok(socket.read_exact(bytes)?)
+    };
+    exchange(&mut hello)?;
+    // Time for the recorder to decide whether to mute the socket.
+    thread::sleep(Duration::from_millis(300));
+    let mut record = [0; 260];
+    record[..5].copy_from_slice(&[0x17, 3, 3, 0, 255]);
+    time(100, 200, Duration::ZERO, || exchange(&mut record))
+}

@@ -1,0 +1,181 @@
+//! What the hooks add to a connection and to a round trip, and whom they leave alone.
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{
+    load::{BURST, BURSTS, Load},
+    peers::Peer,
+    rig::{self, BYSTANDER, CLIENT, Rig},
+    sample::{interleave, judge, show},
+};
+use crate::{lab::Daemon, tools, wait};
+
+#[derive(Clone, Copy)]
+enum Watcher {
+    Nobody,
+    Tracer,
+    Peer(Peer),
+}
+
+pub fn connection(rig: &Rig) -> Result<()> {
+    const MADE: u32 = BURSTS * BURST;
+    let (webhook, _server) = rig.echo_webhook()?;
+    let (node, address) = (rig.lab.cp(), webhook.endpoint().address);
+    // Connection tracking is on in every cluster, and `conntrack -E` has nothing to say without it.
+    node.sh("iptables -A OUTPUT -m conntrack --ctstate NEW")?;
+    let measure = |watcher: Option<&Daemon>| -> Result<[f64; 2]> {
+        let cpu = || watcher.map_or(Ok(0.0), rig::cpu);
+        let before = cpu()?;
+        let time = rig.client(CLIENT, &Load::Connect(address))?;
+        // The recorder judges a connection only after a settling time.
+        wait::pause(Duration::from_millis(if watcher.is_some() {
+            200
+        } else {
+            0
+        }))?;
+        Ok([time, (cpu()? - before) * 1e6 / f64::from(MADE)])
+    };
+    let peers = [
+        Peer::Bpftrace,
+        Peer::BpftraceBothEnds,
+        Peer::Tcplife,
+        Peer::Conntrack,
+    ];
+    let [a, b, c, d] = peers.map(Watcher::Peer);
+    let watchers = [Watcher::Nobody, Watcher::Tracer, a, b, c, d];
+    let [[base, _], [ours, our_cpu], theirs @ ..] = interleave(40, watchers, |watcher| {
+        node.sh("conntrack -F")?;
+        match watcher {
+            Watcher::Nobody => measure(None),
+            Watcher::Peer(peer) => measure(Some(&peer.start(node, address)?)),
+            Watcher::Tracer => {
+                let recorder = rig.record_client()?;
+                let figures = measure(Some(&recorder.daemon))?;
+                let recorded = rig::tally(recorder, address)?.connections;
+                ensure!(
+                    recorded == u64::from(MADE),
+                    "{recorded} of {MADE} were recorded"
+                );
+                Ok(figures)
+            }
+        }
+    })?;
+    let added = ours.paired(&base, |a, b| a - b);
+    show("untraced loopback connection, µs", &base);
+    show(
+        "added by webhook-tracer, µs",
+        format!("{added}; its own CPU {our_cpu}"),
+    );
+    for (peer, [time, cpu]) in peers.iter().zip(&theirs) {
+        let added = time.paired(&base, |a, b| a - b);
+        show(
+            format!("added by {}, µs", peer.name()),
+            format!("{added}; its own CPU {cpu}"),
+        );
+    }
+    for (peer, [time, _]) in peers.iter().zip(&theirs).take(2) {
+        let share = added.median() / time.paired(&base, |a, b| a - b).median();
+        judge(
+            format!("share of {}", peer.name()),
+            format!("{share:.2}"),
+            "at most 0.25",
+            share <= 0.25,
+        );
+    }
+    Ok(())
+}
+
+pub fn round_trip(rig: &Rig) -> Result<()> {
+    let (webhook, _server) = rig.echo_webhook()?;
+    let node = rig.lab.cp();
+    let pooled = webhook.endpoint().address;
+    // The lab's etcd has taken its port on the node's address.
+    let etcd = SocketAddr::new(pooled.ip(), 12379);
+    let _etcd = rig.echo(node, etcd.port())?;
+    let trips = |cgroup, to, name| rig.client(cgroup, &Load::RoundTrips { to, name });
+    let [base, traced] = interleave(30, [false, true], |traced| {
+        let recorder = traced.then(|| rig.record_client()).transpose()?;
+        let figures = [
+            trips(CLIENT, pooled, webhook.server_name())?,
+            trips(CLIENT, etcd, "etcd.example.com".into())?,
+            trips(BYSTANDER, pooled, webhook.server_name())?,
+        ];
+        if let Some(recorder) = recorder {
+            let trace = std::fs::read_to_string(recorder.output())?;
+            ensure!(
+                !trace.contains("etcd.example.com"),
+                "etcd's socket was not muted"
+            );
+            let recorded = rig::tally(recorder, pooled)?.connections;
+            ensure!(recorded == 1, "{recorded} pooled connections were recorded");
+        }
+        Ok(figures)
+    })?;
+    show(
+        "untraced loopback round trip, µs",
+        format!("{:.2}", base[0]),
+    );
+    let added = |index: usize| traced[index].paired(&base[index], |a, b| (a / b - 1.0) * 100.0);
+    for (index, socket) in ["a pooled socket", "a muted socket"]
+        .into_iter()
+        .enumerate()
+    {
+        let added = added(index);
+        judge(
+            format!("added on {socket}, %"),
+            &added,
+            "at most 4",
+            added.median() <= 4.0,
+        );
+    }
+    show("added on another pod's socket, %", added(2));
+    Ok(())
+}
+
+/// Asks the kernel which programs run for a cgroup, before and while the recorder runs.
+pub fn other_pods(rig: &Rig) -> Result<()> {
+    let apiserver = rig.lab.apiserver(|daemon| daemon.cgroup().to_owned());
+    let cgroups = [
+        apiserver.context("no apiserver")?,
+        rig.lab.cp().cgroup().join(BYSTANDER),
+    ];
+    let hooks = |index: usize| -> Result<Vec<Value>> {
+        let mut bpftool = tools::command("bpftool");
+        bpftool
+            .args(["--json", "cgroup", "show"])
+            .arg(&cgroups[index]);
+        let output = bpftool.arg("effective").output()?;
+        ensure!(output.status.success(), "bpftool failed: {output:?}");
+        // It prints nothing at all where there is no program.
+        let lists = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Vec<Value>>();
+        Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
+    };
+    let before = [hooks(0)?, hooks(1)?];
+    let _recorder = rig.record()?;
+    let ours = |index: usize| -> Result<Vec<String>> {
+        let new = hooks(index)?
+            .into_iter()
+            .filter(|it| !before[index].contains(it));
+        Ok(new
+            .filter_map(|it| Some(it["attach_type"].as_str()?.to_owned()))
+            .collect())
+    };
+    let per_packet = |hook: &&String| {
+        ["ingress", "egress", "sock_ops"]
+            .iter()
+            .any(|it| hook.ends_with(it))
+    };
+    let (apiserver, bystander) = (ours(0)?, ours(1)?);
+    ensure!(
+        apiserver.iter().any(|it| per_packet(&it)),
+        "no packet hook on the apiserver"
+    );
+    show("hooks that run for the apiserver", apiserver.len());
+    show("hooks that run for another pod", format!("{bystander:?}"));
+    let count = bystander.iter().filter(per_packet).count();
+    judge("of those, run by packets", count, "none", count == 0);
+    Ok(())
+}
