@@ -21,7 +21,7 @@ pub fn render(document: &Document<'_>) -> Result<String, SerializeError> {
 
 fn finding_case(finding: &Finding, fails: bool) -> TestCase {
     // CI systems merge cases of one name, and a Service can meet the same cause twice.
-    let name = format!("{} {} [{}]", finding.severity, finding.cause, finding.id.0);
+    let name = format!("{} {}", finding.severity, finding.id.0);
     let mut case = TestCase::new(name, TestCaseStatus::success());
     case.set_classname(Inert(words::subject(finding)).to_string());
     if fails {

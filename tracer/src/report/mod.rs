@@ -8,6 +8,8 @@ mod markdown;
 mod scope;
 mod story;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod text;
 mod verdict;
 mod words;

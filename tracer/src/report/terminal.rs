@@ -58,7 +58,7 @@ pub struct Screen {
 }
 
 impl Screen {
-    fn new(width: usize, colour: bool) -> Self {
+    pub fn new(width: usize, colour: bool) -> Self {
         Self {
             text: String::new(),
             width,
@@ -99,8 +99,9 @@ impl Screen {
             column += padded;
         }
         let text = Inert(text).to_string();
-        let fits = column + display_width(&text).min(NARROWEST_COLUMN) <= self.width;
-        if !fits && !cells.is_empty() {
+        let longest_word = text.split(' ').map(display_width).max().unwrap_or(0);
+        let needed = display_width(&text).min(NARROWEST_COLUMN).max(longest_word);
+        if column + needed > self.width && !cells.is_empty() {
             if !line.trim().is_empty() {
                 self.push(&line);
             }

@@ -113,6 +113,7 @@ impl Page<'_> {
             "summary": text(&finding.summary),
             "target": text(target.unwrap_or_else(|| words::subject(finding))),
             "nodes": nodes.iter().map(text).collect::<Value>(),
+            "dated": finding.is_dated(),
             "at": self.at(finding.first_seen),
             "until": self.at(finding.last_seen.min(self.story.until)),
         })

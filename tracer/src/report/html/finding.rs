@@ -9,7 +9,7 @@ use crate::report::{Document, Inert, words};
 const MOST_UNFOLDED: usize = 3;
 
 pub fn anchor(finding: &Finding) -> String {
-    format!("finding-{}", finding.id.0)
+    finding.id.0.clone()
 }
 
 pub fn section(document: &Document<'_>) -> Markup {
@@ -75,7 +75,7 @@ fn card(finding: &Finding, open: bool, has_timeline: bool) -> Markup {
                 .fix { h4 { "Fix" } p { (Inert(&finding.fix)) } }
                 .actions {
                     small { (Inert(footnote(finding))) }
-                    @if has_timeline && finding.severity != Severity::Risk {
+                    @if has_timeline && finding.severity != Severity::Risk && finding.is_dated() {
                         button type="button" data-finding=(anchor(finding)) data-scripted hidden {
                             "Show on the timeline"
                         }

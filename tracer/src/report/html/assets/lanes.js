@@ -45,7 +45,7 @@ const apiserverLanes = data.lanes.map((lane, index) => ({
   backdrop: lane.unwatched.map(hatched),
 }));
 
-const findingLanes = data.findings.map((finding) => ({
+const findingLanes = data.findings.filter((finding) => finding.dated).map((finding) => ({
   group: "Findings",
   label: finding.cause,
   note: finding.subject,
