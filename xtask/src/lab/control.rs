@@ -34,7 +34,10 @@ impl Lab {
             apiserver.until("kube-apiserver", || Ok(api.ready()))?;
         }
         // A new kube-proxy is back sooner than the old one's watches.
-        if matches!(control.dataplane, Dataplane::Iptables | Dataplane::Nftables) {
+        if matches!(
+            control.dataplane,
+            Dataplane::Iptables | Dataplane::Nftables | Dataplane::Ipvs
+        ) {
             self.start_agents(&mut control)?;
         }
         Ok(())

@@ -6,12 +6,21 @@ use anyhow::Result;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{Daemon, Family, Node, command, network::POD_RANGES};
+use super::{
+    Daemon, Family, Node,
+    balancer::{Balancer, Frontend},
+    command,
+    network::POD_RANGES,
+};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Dataplane {
     Iptables,
     Nftables,
+    /// kube-proxy's IPVS mode, on a kernel that has it.
+    Ipvs,
+    /// The stand-in socket load balancer. It follows no API: only [`Agent::converge`] moves it.
+    Balancer,
     /// Nothing translates.
     #[default]
     None,
@@ -29,12 +38,18 @@ pub struct Route {
 pub(super) enum Agent {
     None,
     KubeProxy(Dataplane, Daemon),
+    Balancer { _attached: Box<Balancer> },
 }
 
 impl Agent {
     pub fn start(dataplane: Dataplane, node: &Node, kubeconfig: &Path) -> Result<Self> {
         let mode = match dataplane {
             Dataplane::None => return Ok(Self::None),
+            Dataplane::Balancer => {
+                let _attached = Box::new(Balancer::start(node)?);
+                return Ok(Self::Balancer { _attached });
+            }
+            Dataplane::Ipvs => "ipvs",
             Dataplane::Iptables => "iptables",
             Dataplane::Nftables => "nftables",
         };
@@ -60,10 +75,12 @@ impl Agent {
     pub fn converge(&mut self, node: &Node, route: &Route) -> Result<()> {
         match self {
             Self::None => Ok(()),
+            Self::Balancer { .. } => Frontend::follow(node, route),
             Self::KubeProxy(dataplane, daemon) => {
                 daemon.signal(Signal::SIGCONT)?;
                 let programmed = match dataplane {
                     Dataplane::Nftables => in_nftables,
+                    Dataplane::Ipvs => in_ipvs,
                     _ => in_iptables,
                 };
                 let what = format!("kube-proxy to program {}", route.service);
@@ -74,8 +91,11 @@ impl Agent {
 
     /// Ends it, and takes its rules off the node.
     pub fn remove(self, node: &Node) -> Result<()> {
-        if let Self::KubeProxy(_, daemon) = self {
+        if let Self::KubeProxy(dataplane, daemon) = self {
             drop(daemon);
+            if dataplane == Dataplane::Ipvs {
+                node.sh("ipvsadm --clear; ip link del kube-ipvs0")?;
+            }
             node.sh(
                 "for program in iptables ip6tables; do for table in filter nat mangle; do
                          $program -t $table --flush; $program -t $table --delete-chain
@@ -89,7 +109,7 @@ impl Agent {
     /// Keeps it from following the API, or lets it again.
     pub fn set_frozen(&mut self, frozen: bool) -> Result<()> {
         match self {
-            Self::None => Ok(()),
+            Self::None | Self::Balancer { .. } => Ok(()),
             Self::KubeProxy(_, daemon) => daemon.signal(if frozen {
                 Signal::SIGSTOP
             } else {
@@ -145,6 +165,22 @@ fn in_nftables(node: &Node, route: &Route) -> Result<bool> {
             )
         },
     ))
+}
+
+fn in_ipvs(node: &Node, route: &Route) -> Result<bool> {
+    let table = node.sh("ipvsadm --save --numeric")?;
+    let prefix = format!("-a -t {} ", route.frontend);
+    // A real server of weight 0 is being drained.
+    let picks: Vec<_> = table
+        .lines()
+        .filter(|it| it.starts_with(&prefix) && !it.ends_with("-w 0"))
+        .collect();
+    if route.backends.is_empty() {
+        return Ok(picks.is_empty());
+    }
+    Ok(one_each(picks.into_iter(), route, |backend| {
+        format!("-r {backend} ")
+    }))
 }
 
 /// Whether `picks` mention the route's backends, and nothing else.

@@ -5,6 +5,7 @@
 //! [`Verdict`]. Whatever it starts ends when dropped; [`Lab::reset`] undoes the rest.
 
 pub mod api;
+pub mod balancer;
 mod cluster;
 mod control;
 mod daemon;

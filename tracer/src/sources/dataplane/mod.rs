@@ -13,6 +13,8 @@ mod nftables;
 mod programs;
 mod reader;
 mod syscalls;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use conntrack::Translations;

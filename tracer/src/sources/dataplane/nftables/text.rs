@@ -193,6 +193,12 @@ impl<'a> Writer<'a> {
                 return Some(format!("ct state {}", names(number(mask), &STATES)));
             }
         }
+        let masked = matches!(operand, Some(Operand::Field(_, Some(_))));
+        let sign = if masked && sign.is_empty() {
+            "== "
+        } else {
+            sign
+        };
         let value = value(operand.as_ref(), bytes);
         Some(format!("{} {sign}{value}", self.name(operand)))
     }
