@@ -29,12 +29,20 @@ struct Object {
     path: &'static str,
 }
 
-const OBJECTS: &[Object] = &[Object {
-    package: "webhook-tracer-ebpf",
-    binary: "hooks",
-    sources: &["tracer-ebpf", "tracer-common"],
-    path: "tracer/src/sources/hooks/hooks.o",
-}];
+const OBJECTS: &[Object] = &[
+    Object {
+        package: "webhook-tracer-ebpf",
+        binary: "hooks",
+        sources: &["tracer-ebpf", "tracer-common"],
+        path: "tracer/src/sources/hooks/hooks.o",
+    },
+    Object {
+        package: "lab-balancer",
+        binary: "balancer",
+        sources: &["xtask/balancer"],
+        path: "xtask/src/lab/balancer.o",
+    },
+];
 
 impl Object {
     fn digest_path(&self) -> PathBuf {

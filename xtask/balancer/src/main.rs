@@ -6,7 +6,7 @@
 #![cfg_attr(target_arch = "bpf", no_std, no_main)]
 #![expect(unsafe_code, reason = "the context and map values are raw pointers")]
 
-use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
+use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_set_retval};
 use aya_ebpf::macros::{cgroup_sock_addr, map};
 use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::SockAddrContext;
@@ -53,6 +53,10 @@ static SERVICES6: HashMap<Key<4>, Service> = HashMap::pinned(4096, 0);
 static BACKENDS4: HashMap<u32, Backend<1>> = HashMap::pinned(4096, 0);
 #[map(name = "cilium_lb6_backends_v3")]
 static BACKENDS6: HashMap<u32, Backend<4>> = HashMap::pinned(4096, 0);
+
+/// If set, what connect fails with in place of EPERM.
+#[unsafe(no_mangle)]
+static ERRNO: i32 = 0;
 
 #[cgroup_sock_addr(connect4)]
 pub fn cil_sock4_connect(ctx: SockAddrContext) -> i32 {
@@ -111,7 +115,7 @@ fn balance<const N: usize>(
     // SAFETY: the value is copied at once.
     let Some(backend) = slot.and_then(|slot| unsafe { backends.get(&slot.backend_id) }.copied())
     else {
-        return REFUSE;
+        return refuse();
     };
     // SAFETY: the same fields that were read above.
     unsafe {
@@ -121,6 +125,18 @@ fn balance<const N: usize>(
         (&raw mut (*context).user_port).write_volatile(backend.port.into());
     }
     ALLOW
+}
+
+#[inline(always)]
+fn refuse() -> i32 {
+    // SAFETY: the loader has written the static, and the helper takes a number.
+    unsafe {
+        let errno = (&raw const ERRNO).read_volatile();
+        if errno != 0 {
+            bpf_set_retval(-errno);
+        }
+    }
+    REFUSE
 }
 
 #[cfg(target_arch = "bpf")]

@@ -28,15 +28,17 @@ pub struct Balancer {
 impl Balancer {
     /// Attaches where Cilium does: to the node's root cgroup.
     pub fn start(node: &Host) -> Result<Self> {
-        Self::start_on(node, node.cgroup())
+        Self::start_on(node, node.cgroup(), None)
     }
 
-    /// `cgroup` is one of the node's, as the machine sees it.
-    pub fn start_on(node: &Host, cgroup: &Path) -> Result<Self> {
+    /// `cgroup` is one of the node's, as the machine sees it. `errno` replaces EPERM where there is
+    /// no backend, which needs Linux 5.18.
+    pub fn start_on(node: &Host, cgroup: &Path, errno: Option<i32>) -> Result<Self> {
         let pins = node.path(PINS);
         fs::create_dir_all(&pins)?;
         let mut programs = EbpfLoader::new()
             .default_map_pin_directory(&pins)
+            .override_global("ERRNO", &errno.unwrap_or(0), true)
             .load(aya::include_bytes_aligned!("balancer.o"))?;
         let cgroup = File::open(cgroup)?;
         for (_, program) in programs.programs_mut() {

@@ -126,7 +126,7 @@ impl Node {
     }
 
     /// The Node object that a kubelet would register.
-    pub(super) fn object(&self) -> Value {
+    pub fn object(&self) -> Value {
         let (ranges, Addresses { v4, v6 }) = (self.pod_ranges(), self.addresses);
         json!({
             "apiVersion": "v1", "kind": "Node", "metadata": {"name": self.name()},

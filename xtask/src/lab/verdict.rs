@@ -78,6 +78,12 @@ impl Trace {
         self.explain_with(&[])
     }
 
+    /// Together with other nodes' traces.
+    pub fn explain_beside(&self, others: &[Self]) -> Result<Verdict> {
+        let paths: Vec<_> = others.iter().filter_map(|it| it.path.to_str()).collect();
+        self.explain_with(&paths)
+    }
+
     /// With further arguments: flags, or other traces. The text report is kept beside the trace.
     pub fn explain_with(&self, args: &[&str]) -> Result<Verdict> {
         let verdict = Verdict::of(|format| {

@@ -58,12 +58,12 @@ pub fn kubelet_answered(node: &Node, webhook: &Webhook) -> String {
     )
 }
 
-fn kubelet(node: &Node, family: Family) -> SocketAddr {
+pub fn kubelet(node: &Node, family: Family) -> SocketAddr {
     SocketAddr::new(node.addresses.get(family), KUBELET_PORT)
 }
 
 /// The webhook's endpoint, with its node's address where the pod's should be.
-fn node_as_endpoint<'a>(webhook: &'a Webhook) -> Endpoint<'a> {
+pub fn node_as_endpoint<'a>(webhook: &'a Webhook) -> Endpoint<'a> {
     Endpoint {
         address: kubelet(&webhook.pod.node, webhook.spec.family),
         ..webhook.endpoint()

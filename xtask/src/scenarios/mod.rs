@@ -3,6 +3,8 @@
 //! A scenario stages a fault, makes a real call, asserts the apiserver's own error, heals the
 //! fault, and asserts the finding from the trace alone. A new file needs one line in [`all`].
 
+mod apiservers;
+mod balancer;
 mod bootstrap;
 mod callers;
 mod containment;
@@ -11,14 +13,18 @@ mod deployment;
 mod detours;
 mod healthy;
 mod incident;
+mod ipvs;
 mod lag;
 mod misroute;
+mod nodes;
 mod packaging;
 mod path;
 mod recording;
+mod rules;
 mod runner;
 mod server;
 mod stress;
+mod timing;
 pub mod traffic;
 
 use anyhow::Result;
@@ -40,6 +46,11 @@ fn all() -> Vec<Scenario> {
     all.extend(detours::scenarios());
     all.extend(server::scenarios());
     all.extend(callers::scenarios());
+    all.extend(rules::scenarios());
+    all.extend(balancer::scenarios());
+    all.extend(ipvs::scenarios());
+    all.extend(nodes::scenarios());
+    all.extend(apiservers::scenarios());
     all.extend(recording::scenarios());
     all.extend(bootstrap::scenarios());
     all.extend(stress::scenarios());

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::Scenario;
 use crate::{
-    lab::{self, Lab},
+    lab::{self, Dataplane, Lab},
     tools, wait,
     workspace::{self, progress},
 };
@@ -144,6 +144,9 @@ fn choose(options: &Options) -> Result<(Vec<Scenario>, Vec<Scenario>)> {
     }
     scenarios
         .retain(|it| filters.is_empty() || filters.iter().any(|filter| matches(filter, &it.name)));
+    // They need a kernel with IPVS, so it is a VM that names them.
+    scenarios
+        .retain(|it| it.dataplane != Dataplane::Ipvs || options.list || filters.contains(&it.name));
     let slow = scenarios.extract_if(.., |it| {
         it.full_only && !options.full && !filters.contains(&it.name)
     });
