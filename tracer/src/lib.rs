@@ -3,16 +3,19 @@
 //! The interface is the `webhook-tracer` command and the JSON that it writes. Inside, data flows one
 //! way: sources, trace, timeline, causes, reports.
 
+mod causes;
 mod collect;
 mod commands;
 mod diagnosis;
 mod finding;
 mod input;
+mod manifests;
 mod messages;
 mod metrics;
 mod objects;
 mod output;
 mod report;
+mod snapshot;
 mod sources;
 mod timeline;
 mod trace;

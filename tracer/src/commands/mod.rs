@@ -1,5 +1,6 @@
 //! The command line: one file per command.
 
+mod check;
 mod collect;
 mod completions;
 mod explain;
@@ -31,6 +32,8 @@ enum Command {
     Explain(Box<explain::Args>),
     /// Gather every node's traces from the tracer's pods into one folder
     Collect(collect::Args),
+    /// Find the traps that would fail a webhook call, in a cluster or in rendered manifests
+    Check(Box<check::Args>),
     /// Print the JSON Schema of a trace's lines and of the findings
     Schema(schema::Args),
     /// Print a shell's completion script
@@ -52,6 +55,7 @@ pub fn run() -> ExitCode {
         .with_writer(io::stderr)
         .init();
     let result = match cli.command {
+        Command::Check(args) => check::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Collect(args) => collect::run(&args),
         Command::Schema(args) => schema::run(&args),

@@ -166,6 +166,10 @@ impl Resource {
         for_raw!(self, page(&mut serde_json::Deserializer::from_slice(json)))
     }
 
+    pub fn parse_object(self, object: &serde_json::Value) -> serde_json::Result<Update> {
+        for_raw!(self, single(object))
+    }
+
     pub fn parse_event(self, json: &[u8]) -> serde_json::Result<Event> {
         // An error's object is a Status, whose fields clash with those of other kinds.
         #[derive(Deserialize)]
@@ -219,6 +223,13 @@ fn page<'de, T: Raw, D: Deserializer<'de>>(resource: Resource, from: D) -> Resul
         revision: metadata.resource_version,
         next: Some(metadata.r#continue).filter(|token| !token.is_empty()),
     })
+}
+
+fn single<'de, T: Raw, D: Deserializer<'de>>(
+    resource: Resource,
+    from: D,
+) -> Result<Update, D::Error> {
+    Ok(T::deserialize(from)?.trim(resource))
 }
 
 fn watched<'de, T: Raw, D: Deserializer<'de>>(

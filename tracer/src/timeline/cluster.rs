@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::node::insert;
-use super::{Api, Attempt, NodeState, Recording};
+use super::{Api, Attempt, NodeState, Range, Recording};
 use crate::trace::{
     Apiserver, ApiserverId, ClusterId, Gap, NodeName, ObjectName, Record, Source, Time,
 };
@@ -19,6 +19,8 @@ pub struct Cluster {
     pub apiservers: BTreeMap<ApiserverId, Apiserver>,
     /// In the order that they were opened.
     pub attempts: Vec<Attempt>,
+    /// Ranges that no recorded object shows.
+    pub declared: Vec<Range>,
     /// Which recordings speak of each node.
     witnesses: BTreeMap<NodeName, Vec<usize>>,
 }

@@ -8,6 +8,7 @@ mod cluster;
 mod history;
 mod node;
 mod outcome;
+mod range;
 mod recording;
 
 pub use api::{Api, Backend, Hook};
@@ -17,6 +18,7 @@ pub use cluster::Cluster;
 pub use history::{History, Objects, Version};
 pub use node::{Holding, NodeState};
 pub use outcome::{Fault, Progress};
+pub use range::{Range, RangeKind};
 pub use recording::Recording;
 
 /// Every cluster in the input. Nothing is correlated between two of them.

@@ -26,7 +26,11 @@ const CURRENT: Days = [-2, 90];
 
 impl Authority {
     pub fn new(name: &str) -> Result<Self> {
-        let mut params = params(name, &[], [-365, 3650])?;
+        Self::valid(name, [-365, 3650])
+    }
+
+    pub fn valid(name: &str, days: Days) -> Result<Self> {
+        let mut params = params(name, &[], days)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Ok(Self(CertifiedIssuer::self_signed(
             params,

@@ -16,10 +16,7 @@ use serde_json::{Value, json};
 use super::{Scenario, traffic::scrape};
 use crate::{
     image,
-    lab::{
-        BUSYBOX_IMAGE, Behaviour, Dataplane, Family, Kubelets, Lab, Node, Route, Shape, Spec,
-        Trace, Webhook, command,
-    },
+    lab::{Dataplane, Family, Kubelets, Lab, Node, Route, Shape, Spec, Trace, Webhook, command},
     manifests::{self, HELM},
     tools, wait,
     workspace::{self, progress},
@@ -223,33 +220,8 @@ fn nth_segment(node: &Node, index: usize) -> Result<Trace> {
 
 /// Runs the lab's webhook server as a Deployment, and returns its pod's address.
 fn deploy(lab: &Lab, webhook: &Webhook) -> Result<IpAddr> {
-    let server = webhook.server(Behaviour::Answer)?.command_line()?;
-    let borrowed = [&*server[0], "/lib", "/lib64"]
-        .into_iter()
-        .filter(|it| Path::new(it).exists());
-    let (volumes, mounts): (Vec<_>, Vec<_>) = borrowed
-        .enumerate()
-        .map(|(number, path)| {
-            let name = format!("host-{number}");
-            (
-                json!({"name": name, "hostPath": {"path": path}}),
-                json!({"name": name, "mountPath": path, "readOnly": true}),
-            )
-        })
-        .unzip();
-    let (labels, port) = (json!({"app": webhook.service}), webhook.spec.port);
-    lab.apply(&json!({
-        "apiVersion": "apps/v1", "kind": "Deployment",
-        "metadata": {"namespace": webhook.namespace, "name": webhook.service},
-        "spec": {"selector": {"matchLabels": labels}, "template": {
-            "metadata": {"labels": labels},
-            "spec": {"volumes": volumes, "containers": [{
-                "name": "server", "image": BUSYBOX_IMAGE, "command": server, "volumeMounts": mounts,
-                "ports": [{"name": "https", "containerPort": port}],
-                "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
-            }]},
-        }},
-    }))?;
+    let port = webhook.spec.port;
+    lab.apply(&webhook.deployment(port)?)?;
     lab.apply(&webhook.service_object())?;
     let slices = format!(
         "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices",

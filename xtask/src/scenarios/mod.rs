@@ -7,6 +7,7 @@ mod apiservers;
 mod balancer;
 mod bootstrap;
 mod callers;
+mod check;
 mod containment;
 mod definition;
 mod deployment;
@@ -20,6 +21,7 @@ mod nodes;
 mod packaging;
 mod path;
 mod recording;
+mod rollout;
 mod rules;
 mod runner;
 mod server;
@@ -56,6 +58,8 @@ fn all() -> Vec<Scenario> {
     all.extend(stress::scenarios());
     all.extend(packaging::scenarios());
     all.extend(deployment::scenarios());
+    all.extend(check::scenarios());
+    all.extend(rollout::scenarios());
     all
 }
 

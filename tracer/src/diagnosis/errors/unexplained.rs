@@ -144,8 +144,11 @@ impl<'a> Unexplained<'a> {
                         .into();
                 evidence.push(Evidence::new(EvidenceKind::Config, "the apiserver runs with an egress selector, and never dialled this Service itself"));
             }
-            (Cause::Undetermined, _) if !self.timeline.clusters.is_empty() => {
-                summary += " The trace does not explain it.";
+            (Cause::Undetermined, _) if self.timeline.clusters.is_empty() => {
+                summary = "A call failed, and its message alone does not decide why.".into();
+            }
+            (Cause::Undetermined, _) => {
+                summary = "A call failed, and the trace does not explain it.".into();
                 evidence.push(Evidence::new(
                     EvidenceKind::Scope,
                     why_unseen(cluster, outcome),

@@ -7,7 +7,7 @@ mod store;
 mod watcher;
 
 pub use client::ClusterArgs;
-pub use request::{ApiError, Scope, cluster_id, version};
+pub use request::{ApiError, Scope, cluster_id, service_cidrs, version};
 
 use std::net::{IpAddr, SocketAddr};
 use std::thread;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::{AsyncBufRead, AsyncReadExt};
+use ipnet::IpNet;
 use kube::Client;
 use serde::Deserialize;
 use url::form_urlencoded;
@@ -163,6 +164,34 @@ pub async fn cluster_id(client: &Client) -> Result<ClusterId, ApiError> {
     }
     let body = get(client, "/api/v1/namespaces/kube-system", IDENTIFY_TIMEOUT).await?;
     Ok(serde_json::from_slice::<Namespace>(&body)?.metadata.uid)
+}
+
+/// The ranges of ClusterIPs.
+pub async fn service_cidrs(client: &Client) -> Result<Vec<IpNet>, ApiError> {
+    #[derive(Deserialize)]
+    struct List {
+        items: Vec<Item>,
+    }
+    #[derive(Deserialize)]
+    struct Item {
+        spec: Spec,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        cidrs: Vec<IpNet>,
+    }
+    let body = get(
+        client,
+        "/apis/networking.k8s.io/v1/servicecidrs",
+        IDENTIFY_TIMEOUT,
+    )
+    .await?;
+    let list: List = serde_json::from_slice(&body)?;
+    Ok(list
+        .items
+        .into_iter()
+        .flat_map(|item| item.spec.cidrs)
+        .collect())
 }
 
 pub async fn version(client: &Client) -> Option<String> {

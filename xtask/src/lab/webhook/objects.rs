@@ -1,11 +1,12 @@
 //! A webhook's API objects in their healthy form. A scenario changes a field and applies them.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::Path};
 
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Caller, Webhook};
-use crate::lab::Pod;
+use crate::lab::{BUSYBOX_IMAGE, Behaviour, Pod, Server};
 
 /// A webhook sees only objects that have this label, with its own name as the value.
 pub(super) const LABEL: &str = "example.com/webhook";
@@ -60,6 +61,42 @@ impl Webhook<'_> {
             "ports": [{"name": "https", "port": port}],
             "endpoints": Vec::from_iter(endpoints),
         })
+    }
+
+    /// A real pod that serves on `port`, which it names. It borrows this machine's xtask and libraries.
+    pub fn deployment(&self, port: u16) -> Result<Value> {
+        let server = Server {
+            port,
+            ..self.server(Behaviour::Answer)?
+        }
+        .command_line()?;
+        let borrowed = [&*server[0], "/lib", "/lib64"]
+            .into_iter()
+            .filter(|it| Path::new(it).exists());
+        let (volumes, mounts): (Vec<_>, Vec<_>) = borrowed
+            .enumerate()
+            .map(|(number, path)| {
+                let name = format!("host-{number}");
+                (
+                    json!({"name": name, "hostPath": {"path": path}}),
+                    json!({"name": name, "mountPath": path, "readOnly": true}),
+                )
+            })
+            .unzip();
+        let labels = json!({"app": self.service});
+        Ok(json!({
+            "apiVersion": "apps/v1", "kind": "Deployment",
+            "metadata": {"namespace": self.namespace, "name": self.service},
+            "spec": {"selector": {"matchLabels": labels}, "template": {
+                "metadata": {"labels": labels},
+                // It serves on through its grace period, until the dataplane has let go of it.
+                "spec": {"terminationGracePeriodSeconds": 4, "volumes": volumes, "containers": [{
+                    "name": "server", "image": BUSYBOX_IMAGE, "command": server, "volumeMounts": mounts,
+                    "ports": [{"name": "https", "containerPort": port}],
+                    "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
+                }]},
+            }},
+        }))
     }
 
     /// The object that makes the apiserver call this webhook.

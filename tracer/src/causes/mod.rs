@@ -1,0 +1,3 @@
+//! The rules, one file per cause. No I/O.
+
+pub mod traps;
