@@ -24,6 +24,13 @@ pub fn lines(coverage: &Coverage) -> Vec<Line> {
             text += ", cluster state only";
         } else if !recording.ended {
             text += "; the trace ends there, though the recorder had not stopped";
+        } else if coverage
+            .apiservers
+            .iter()
+            .any(|it| it.node == recording.node && it.from.is_some())
+        {
+            // The line of its apiserver says as much.
+            continue;
         }
         add("recorded", text);
     }
@@ -34,8 +41,11 @@ pub fn lines(coverage: &Coverage) -> Vec<Line> {
             None => add("not watched", who),
             Some(from) => {
                 let connections = count(apiserver.connections, "connection");
-                let period = period(from, apiserver.until);
-                add("watched", format!("{who}, {period}, {connections}"));
+                let (date, period) = (date(from), period(from, apiserver.until));
+                add(
+                    "watched",
+                    format!("{who}, {date} {period} UTC, {connections}"),
+                );
             }
         }
     }

@@ -3,6 +3,7 @@
 use super::Mode;
 use super::words::{count, tally};
 use crate::finding::{Report, Severity};
+use crate::trace::Source;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -49,6 +50,12 @@ impl Verdict {
             count(watched, "apiserver")
         );
         let failed = (report.findings.iter()).any(|finding| finding.severity == Severity::Failure);
+        let lossy = (report.coverage.gaps.iter()).any(|gap| {
+            matches!(
+                gap.source,
+                Source::Connections | Source::Events | Source::Trace
+            )
+        });
         let (tone, mut headline) = match (failed, watched, connections) {
             (true, 0, _) => (Tone::Bad, format!("{tally}.")),
             (true, ..) => (Tone::Bad, format!("{tally} in {seen}.")),
@@ -57,6 +64,10 @@ impl Verdict {
             }
             (_, 0, _) => (Tone::Warning, "No connection was judged.".into()),
             (_, _, 0) => (Tone::Warning, "No webhook connection was seen.".into()),
+            _ if lossy => (
+                Tone::Warning,
+                format!("No failure in {seen}, but the traces have gaps."),
+            ),
             _ if blind.is_some() => (Tone::Warning, format!("No failure in {seen}.")),
             _ => (Tone::Good, format!("No failure in {seen}.")),
         };

@@ -52,18 +52,19 @@ pub fn section(story: &Story<'_>) -> Markup {
             @if rows.is_empty() {
                 p.card.padded.muted { "The traces name no webhook." }
             } @else {
-                .card.scroll tabindex="0" role="region" aria-label="Connections by webhook" {
+                .card.scroll {
                     table {
                         thead { tr {
                             th scope="col" { "Service or host" }
                             @for name in ["Connections", "Failed", "Transient"] { th.number scope="col" { (name) } }
-                            @for (name, _) in PHASES { th.number scope="col" { (name) small { "median / max" } } }
+                            @for (name, _) in PHASES { th.number scope="col" { (name) } }
                         } }
                         tbody { @for row in &rows { (cells(story, row)) } }
                     }
                 }
                 p.caption {
-                    "One pooled connection carries many calls. Slowest reply is each connection's longest wait for an answer that came."
+                    "Times are median / maximum. One pooled connection carries many calls; "
+                    "its slowest reply is its longest wait for an answer that came."
                 }
             }
         }
@@ -78,10 +79,10 @@ fn cells(story: &Story<'_>, row: &Row<'_>) -> Markup {
                 (Inert(row.target)) " "
                 small { (Inert(words::list(&story.webhooks[row.target].names))) }
             }
-            td.number { (row.attempts().count()) }
-            td.number.failure[failed > 0] { (failed) }
-            td.number.transient[transient > 0] { (transient) }
-            @for (_, phase) in PHASES { td.number { (latency(row, phase)) } }
+            td.number data-label="Connections" { (row.attempts().count()) }
+            td.number.failure[failed > 0] data-label="Failed" { (failed) }
+            td.number.transient[transient > 0] data-label="Transient" { (transient) }
+            @for (name, phase) in PHASES { td.number data-label=(name) { (latency(row, phase)) } }
         }
     }
 }

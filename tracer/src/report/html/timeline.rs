@@ -56,8 +56,9 @@ pub fn section(story: &Story<'_>, report: &Report) -> Markup {
 }
 
 fn filter(id: &str, label: &str, options: impl IntoIterator<Item: Display>) -> Markup {
+    let options: Vec<_> = options.into_iter().collect();
     html! {
-        label {
+        label hidden[options.is_empty()] {
             (label)
             select id=(id) {
                 option value="" { "All" }

@@ -10,6 +10,8 @@ const SHAPES = {
 };
 const ROW = 18;
 const MARK_SPACING = 9;
+/** A letter's width, generously. */
+const LETTER = 6.4;
 const SECOND = 1e6;
 const TICK_STEPS = [1e2, 1e3, 1e4, 1e5]
   .flatMap((step) => [step, 2 * step, 5 * step])
@@ -21,7 +23,7 @@ const DAY = TICK_STEPS.at(-1);
 const itemsOf = new WeakMap();
 
 function ticks({ from, until }, width) {
-  const least = ((until - from) * 105) / width;
+  const least = ((until - from) * (until - from > 10 * SECOND ? 90 : 135)) / width;
   const step = TICK_STEPS.find((step) => step >= least) ?? Math.ceil(least / DAY) * DAY;
   const decimals = step >= SECOND ? 0 : step >= 1e3 ? 3 : 4;
   const found = [];
@@ -56,9 +58,17 @@ function bands(items, { x, width, selected }, top, height, labelled) {
     const length = Math.max(Math.min(x(item.until), width + 2) - left, 3);
     const box = { class: `band ${item.tone}`, x: left, y: top, width: length, height, rx: 2 };
     const band = interactive("rect", box, [item], selected);
-    const fits = labelled && item.kind === "endpoints" && item.text.length * 6.5 + 12 < length;
+    const fits = labelled && item.kind === "endpoints" && item.text.length * LETTER + 12 < length;
     return fits ? [band, svg("text", { x: left + 7, y: top + height / 2 + 4 }, item.text)] : [band];
   });
+}
+
+/** As much of an event's text as there is room for. */
+function caption(events, x, y, room) {
+  const text = events.length > 1 ? `${events[0].text} (+${events.length - 1})` : events[0].text;
+  const letters = Math.floor(room / LETTER);
+  const shown = text.length <= letters ? text : `${text.slice(0, letters - 1).trimEnd()}…`;
+  return letters >= 14 && svg("text", { class: "remark", x, y }, shown);
 }
 
 function marks(items, { x, width, selected }, middleOf) {
@@ -83,6 +93,10 @@ function marks(items, { x, width, selected }, middleOf) {
     latest[item.tone].members.push(item);
     latest[item.tone].total += item.count;
   }
+  const captions = clusters.map(({ position, members }, index) => {
+    const room = (clusters[index + 1]?.position ?? width) - position - 18;
+    return members[0].kind === "event" && caption(members, position + 10, middleOf(0) + 4, room);
+  });
   // A failure is drawn last, so that nothing covers it.
   const failed = (cluster) => Number(cluster.members[0].outcome === "failure");
   clusters.sort((a, b) => failed(a) - failed(b));
@@ -92,13 +106,13 @@ function marks(items, { x, width, selected }, middleOf) {
     const transform = `translate(${position} ${middleOf(row)}) scale(${size})`;
     return interactive("path", { class: `mark ${tone}`, d: SHAPES[shape], transform }, members, selected);
   });
-  return [...lines, ...drawn];
+  return [...lines, ...captions, ...drawn];
 }
 
 function drawLane(lane, scale) {
   const rows = lane.rows ?? 1;
-  const height = rows * ROW + (lane.note ? 18 : 10);
-  const middleOf = (row) => height / 2 + (row - (rows - 1) / 2) * ROW;
+  const height = rows * ROW + (rows === 1 && (lane.note || lane.rows) ? 18 : 10);
+  const middleOf = (row) => height / 2 + (rows > 1 ? (row - 0.5) * ROW : 0);
   const upright = (name, at) => svg("line", { class: name, x1: scale.x(at), x2: scale.x(at), y2: height });
   const track = svg(
     "svg",
@@ -125,12 +139,12 @@ function drawChart(lanes, view, selected) {
   const width = Math.max(byId("axis").getBoundingClientRect().width, 1);
   const x = (at) => ((at - view.from) / (view.until - view.from)) * width;
   const scale = { x, width, selected, ticks: ticks(view, width) };
-  const whole = (tick) => Math.min(x(tick.at), width - x(tick.at)) > tick.label.length * 3.4;
-  byId("axis").replaceChildren(
-    ...scale.ticks
-      .filter(whole)
-      .map((tick) => svg("text", { x: x(tick.at), y: 22, "text-anchor": "middle" }, tick.label)),
-  );
+  const label = ({ at, label }) => {
+    const half = (label.length * LETTER) / 2;
+    const middle = Math.min(Math.max(x(at), half), width - half);
+    return svg("text", { x: middle, y: 20, "text-anchor": "middle" }, label);
+  };
+  byId("axis").replaceChildren(...scale.ticks.map(label));
   byId("range").textContent = `${duration(view.until - view.from)} shown, UTC`;
   byId("lanes").replaceChildren(
     ...lanes.flatMap((lane, index) => [
@@ -148,7 +162,9 @@ function drawKey() {
     ...Object.entries(OUTCOMES)
       .filter(occurs)
       .map(([, { tone, shape, name }]) => entry(svg("path", { class: `mark ${tone}`, d: SHAPES[shape] }), name)),
-    entry(svg("rect", { class: "band hatched", x: -7, y: -7, width: 14, height: 14 }), "not watched"),
-    html("span", {}, "A larger mark stands for several; a line shows how long one lasted."),
+    ...[["good", "an endpoint is ready"], ["risk", "none is"], ["hatched", "not watched"]].map(([tone, name]) =>
+      entry(svg("rect", { class: `band ${tone}`, x: -6, y: -6, width: 12, height: 12 }), name),
+    ),
+    html("span", {}, "A larger mark is several; a line is how long one lasted."),
   );
 }

@@ -40,7 +40,7 @@ const apiserverLanes = data.lanes.map((lane, index) => ({
   group: "Connections, by apiserver",
   label: lane.node,
   node: lane.node,
-  rows: 2,
+  rows: connectionItems[index].some((item) => item.row === 0) ? 2 : 1,
   items: connectionItems[index],
   backdrop: lane.unwatched.map(hatched),
 }));
@@ -83,7 +83,7 @@ const eventLanes = data.events.map(({ topic, omitted, items }) => {
 
 const gapLanes = [...new Set(data.gaps.map((gap) => gap.what))].map((what) => ({
   group: "Not watched",
-  label: what,
+  label: what[0].toUpperCase() + what.slice(1),
   optional: true,
   items: inOrder(data.gaps.filter((gap) => gap.what === what).map(hatched)),
 }));
