@@ -12,7 +12,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
 use indicatif::ProgressBar;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
@@ -20,7 +20,8 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, timeout_at};
 
 use crate::output::private;
-use crate::trace::NodeName;
+use crate::sources::api::ApiError;
+use crate::trace::{NodeName, Span};
 
 pub const TRACER_LABEL: &str = "app.kubernetes.io/name=webhook-tracer";
 const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
@@ -127,15 +128,14 @@ impl Collector {
         until: Instant,
     ) -> anyhow::Result<T> {
         let late = || match until < self.deadline {
-            true => format!("no answer for {}", crate::trace::Span::from(self.patience)),
+            true => format!("no answer for {}", Span::from(self.patience)),
             false => "--timeout has passed".into(),
         };
         // A stream that is always ready would never see the timer.
-        anyhow::ensure!(Instant::now() < self.deadline, late());
+        ensure!(Instant::now() < self.deadline, late());
         let result = timeout_at(until, step).await.ok().with_context(late)?;
-        result.map_err(|error| match error.into().downcast() {
-            Ok(kube::Error::Api(status)) => anyhow!(status.message),
-            Ok(other) => anyhow!("{other}"),
+        result.map_err(|error| match error.into().downcast::<kube::Error>() {
+            Ok(error) => ApiError::from(error).into(),
             Err(other) => other,
         })
     }
