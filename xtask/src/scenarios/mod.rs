@@ -25,6 +25,7 @@ mod rollout;
 mod rules;
 mod runner;
 mod server;
+mod startup;
 mod stress;
 mod timing;
 pub mod traffic;
@@ -54,6 +55,7 @@ fn all() -> Vec<Scenario> {
     all.extend(nodes::scenarios());
     all.extend(apiservers::scenarios());
     all.extend(recording::scenarios());
+    all.extend(startup::scenarios());
     all.extend(bootstrap::scenarios());
     all.extend(stress::scenarios());
     all.extend(packaging::scenarios());
