@@ -4,12 +4,14 @@ mod bench;
 mod demo;
 mod ebpf;
 mod fixtures;
+mod hooks;
 mod image;
 mod lab;
 mod manifests;
 mod scenarios;
 mod test;
 mod tools;
+mod vm;
 mod wait;
 mod workspace;
 
@@ -28,6 +30,10 @@ enum Task {
     Test(test::Options),
     /// Run scenarios against a real apiserver (needs root)
     Lab(scenarios::Options),
+    /// Test the eBPF hooks on this kernel, without Kubernetes (needs root)
+    Hooks(hooks::Options),
+    /// Test the hooks and IPVS on Debian's kernels, in QEMU
+    Vm(vm::Options),
     /// Record the traces that `cargo test` reads (needs root)
     Fixtures(fixtures::Options),
     /// Rebuild the committed eBPF objects
@@ -58,11 +64,9 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
-        Task::Lab(options) => {
-            let mut tally = scenarios::Tally::default();
-            scenarios::run(&options, &mut tally)?;
-            tally.conclude()
-        }
+        Task::Lab(options) => counted(|tally| scenarios::run(&options, tally)),
+        Task::Hooks(options) => counted(|tally| hooks::run(&options, tally)),
+        Task::Vm(options) => counted(|tally| vm::run(&options, tally)),
         Task::Fixtures(options) => fixtures::run(options),
         Task::BuildEbpf(options) => ebpf::build(&options),
         Task::Image(options) => image::build(&options).map(drop),
@@ -74,6 +78,12 @@ fn run(task: Task) -> Result<()> {
         Task::HostInit(options) => lab::init::run(&options),
         Task::Serve(options) => lab::server::run(&options),
     }
+}
+
+fn counted(suite: impl FnOnce(&mut scenarios::Tally) -> Result<()>) -> Result<()> {
+    let mut tally = scenarios::Tally::default();
+    suite(&mut tally)?;
+    tally.conclude()
 }
 
 fn main() -> ExitCode {

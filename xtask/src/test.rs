@@ -8,9 +8,10 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    lab,
+    hooks, lab,
     scenarios::{self, Tally},
     tools::{self, Tool},
+    vm,
     workspace::{self, progress},
 };
 
@@ -34,7 +35,13 @@ pub fn run(&Options { full }: &Options) -> Result<()> {
         full,
         ..Default::default()
     };
+    hooks::run(&hooks::Options::default(), &mut tally)?;
     scenarios::run(&lab, &mut tally)?;
+    if full {
+        vm::run(&vm::Options::default(), &mut tally)?;
+    } else {
+        tally.not_run.push("the VMs".into());
+    }
     tally.conclude()
 }
 

@@ -86,6 +86,17 @@ impl Host {
         &self.0.cgroup
     }
 
+    /// One of its cgroups, by the path that it has inside the host.
+    pub fn own_view_of(&self, cgroup: &Path) -> Result<PathBuf> {
+        let hybrid = "/sys/fs/cgroup/unified";
+        let root = if self.path(hybrid).exists() {
+            hybrid
+        } else {
+            "/sys/fs/cgroup"
+        };
+        Ok(Path::new(root).join(cgroup.strip_prefix(self.cgroup())?))
+    }
+
     /// A scratch directory that has the same path on the machine and in every host.
     pub fn dir(&self) -> PathBuf {
         self.0.site.footprint.dir.join(self.name())

@@ -6,6 +6,7 @@
 
 pub mod api;
 pub mod balancer;
+mod bare;
 mod cluster;
 mod control;
 mod daemon;
@@ -39,6 +40,7 @@ use serde_json::{Value, json};
 
 pub use self::{
     api::Api,
+    bare::BareLab,
     cluster::{Cluster, Extras},
     daemon::Daemon,
     dataplane::{Dataplane, Route},

@@ -46,6 +46,13 @@ impl Lab {
     /// Starts any `record` command line, with an output and a ready file added, and does not wait.
     pub fn start_recorder(&self, host: &Host, record: &mut Command) -> Result<Recorder> {
         let name = format!("recorder-{}", self.serial());
+        Recorder::start(host, &name, record, self.artifact("jsonl"))
+    }
+}
+
+impl Recorder {
+    /// Its trace is copied to `kept` when it ends.
+    pub fn start(host: &Host, name: &str, record: &mut Command, kept: PathBuf) -> Result<Self> {
         let output = host.dir().join(format!("{name}.jsonl"));
         let ready_file = host.dir().join(format!("{name}.ready"));
         record
@@ -53,16 +60,14 @@ impl Lab {
             .arg(&output)
             .arg("--ready-file")
             .arg(&ready_file);
-        Ok(Recorder {
-            daemon: host.daemon(&name, record)?,
+        Ok(Self {
+            daemon: host.daemon(name, record)?,
             output,
             ready_file,
-            kept: self.artifact("jsonl"),
+            kept,
         })
     }
-}
 
-impl Recorder {
     pub fn await_ready(&mut self) -> Result<()> {
         self.daemon
             .until("the recorder to be ready", || Ok(self.ready_file.exists()))

@@ -180,16 +180,10 @@ fn in_a_pod(lab: &Lab) -> Result<()> {
         ..Extras::default()
     };
     let tenant = Tenant::start(lab, "hosted", &extras, &webhook)?;
-    let root = node.sh("findmnt --noheadings --first-only --types cgroup2 --output TARGET")?;
-    let cgroup = format!(
-        "{}/{}",
-        root.trim(),
-        tenant
-            .apiserver
-            .cgroup()
-            .strip_prefix(node.cgroup())?
-            .display()
-    );
+    let cgroup = node
+        .own_view_of(tenant.apiserver.cgroup())?
+        .display()
+        .to_string();
     let mut recorder = tenant.record(lab, &["--cgroup", &cgroup])?;
     tenant.passes(&webhook)?;
 

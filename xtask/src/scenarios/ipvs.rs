@@ -33,6 +33,10 @@ pub fn scenarios() -> Vec<Scenario> {
     Vec::from(all.map(|it| it.shaped(shape).under(Dataplane::Ipvs).needing(TOOLS)))
 }
 
+pub fn names() -> Vec<String> {
+    scenarios().into_iter().map(|it| it.name).collect()
+}
+
 /// The ClusterIP is local, on kube-ipvs0, and that is no collision. The real server is found with
 /// conntrack's help, and without it.
 fn healthy(lab: &Lab) -> Result<()> {

@@ -14,7 +14,7 @@ mod deployment;
 mod detours;
 mod healthy;
 mod incident;
-mod ipvs;
+pub mod ipvs;
 mod lag;
 mod misroute;
 mod nodes;

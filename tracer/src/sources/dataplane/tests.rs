@@ -24,14 +24,15 @@ struct Bench {
 }
 
 impl Bench {
-    /// Moves this thread into a namespace whose only link leads nowhere.
+    /// Moves this thread into a namespace whose only link leads nowhere. The last two commands load
+    /// modules that the recorder would not.
     fn new(setup: &str) -> Self {
         unshare(CloneFlags::CLONE_NEWNET).expect("this test needs root");
         sh(
             "ip link set lo up; ip link add eth0 up type veth peer name void; ip link set void up
             ip addr add 10.50.0.1/24 dev eth0; ip addr add fd00:50::1/64 dev eth0 nodad
             ip route add default via 10.50.0.254; ip route add default via fd00:50::fe
-            nft add table inet unused",
+            nft add table inet unused; conntrack -L",
         );
         sh(setup);
         let (facts, records) = Facts::channel();

@@ -1,0 +1,162 @@
+//! One boot, in software emulation and without a network device.
+//!
+//! The guest stays in its initramfs. It borrows the machine's programs through read-only shares,
+//! at their usual paths, and can write to one directory. Its only cgroups are version 2.
+
+use std::{
+    collections::BTreeSet,
+    env,
+    fmt::Write,
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+
+use super::kernel::Kernel;
+use crate::{tools, wait, workspace};
+
+/// Only a boot that hangs takes this long.
+const LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// Runs `script`, which can write to `out`, and gives its output.
+pub fn run(kernel: &Kernel, parameters: &str, script: &str, out: &Path) -> Result<String> {
+    if out.exists() {
+        fs::remove_dir_all(out)?;
+    }
+    fs::create_dir_all(out)?;
+    fs::write(out.join("script"), script)?;
+    let mut shares: Vec<_> = borrowed()?.into_iter().map(|dir| (dir, false)).collect();
+    shares.push((out.into(), true));
+    let scratch = tempfile::tempdir()?;
+    let initramfs = pack(kernel, &shares, out, scratch.path())?;
+
+    let mut qemu = tools::command("qemu-system-x86_64");
+    qemu.args([
+        "-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "3G", "-nic", "none",
+    ])
+    .args([
+        "-nodefaults",
+        "-display",
+        "none",
+        "-no-reboot",
+        "-serial",
+        "stdio",
+        "-kernel",
+    ])
+    .arg(kernel.image())
+    .arg("-initrd")
+    .arg(initramfs)
+    .arg("-append")
+    .arg(format!(
+        "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 {parameters}"
+    ));
+    for (number, (dir, writable)) in shares.iter().enumerate() {
+        let path = dir.display().to_string().replace(',', ",,");
+        let readonly = if *writable { "off" } else { "on" };
+        qemu.arg("-virtfs").arg(format!(
+            "local,path={path},mount_tag=share{number},security_model=none,multidevs=remap,readonly={readonly}"
+        ));
+    }
+    let console = out.join("console.log");
+    let log = File::create(&console)?;
+    let mut qemu = qemu
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()?;
+    let ended = wait::some("the VM to end", LIMIT, || Ok(qemu.try_wait()?));
+    qemu.kill().and_then(|()| qemu.wait())?;
+    ended?;
+    fs::read_to_string(out.join("output"))
+        .with_context(|| format!("the VM did not boot; see {}", console.display()))
+}
+
+/// The system's programs, the build's, and those that were found elsewhere on PATH.
+fn borrowed() -> Result<Vec<PathBuf>> {
+    let programs = [
+        "etcd",
+        "kube-apiserver",
+        "kube-proxy",
+        "kubelet",
+        "kubectl",
+        "containerd",
+    ]
+    .map(tools::find);
+    let mut dirs = BTreeSet::from(["/usr".into(), "/etc".into(), workspace::target()]);
+    for program in programs
+        .into_iter()
+        .flatten()
+        .chain([workspace::tracer(), env::current_exe()?])
+    {
+        dirs.extend(program.canonicalize()?.parent().map(PathBuf::from));
+    }
+    let outermost = |dir: &&PathBuf| !dir.ancestors().skip(1).any(|above| dirs.contains(above));
+    Ok(dirs.iter().filter(outermost).cloned().collect())
+}
+
+fn pack(
+    kernel: &Kernel,
+    shares: &[(PathBuf, bool)],
+    out: &Path,
+    scratch: &Path,
+) -> Result<PathBuf> {
+    let root = scratch.join("root");
+    fs::create_dir(&root)?;
+    fs::copy(
+        tools::find("busybox").context("no busybox")?,
+        root.join("busybox"),
+    )?;
+    let mut init = String::from("#!/busybox sh\nset -e\n");
+    for file in kernel.module_files(&["virtio_pci", "9pnet_virtio", "9p"])? {
+        let name = file.file_name().context("a module has no name")?;
+        fs::copy(&file, root.join(name))?;
+        writeln!(init, "/busybox insmod /{}", name.display())?;
+    }
+    init += "/busybox mkdir -p /proc /sys /dev /run /tmp /var/lib /var/log
+        for dir in bin sbin lib lib64; do /busybox ln -s usr/$dir /$dir; done
+        /busybox ln -s ../run /var/run
+        /busybox mount -t proc proc /proc
+        /busybox mount -t sysfs sysfs /sys
+        /busybox mount -t devtmpfs devtmpfs /dev
+        /busybox ln -s /proc/self/fd/0 /dev/stdin
+        /busybox mount -t tmpfs tmpfs /tmp
+        /busybox mount -t cgroup2 cgroup2 /sys/fs/cgroup
+        echo +cpu +cpuset +hugetlb +io +memory +pids > /sys/fs/cgroup/cgroup.subtree_control\n";
+    for (number, (dir, writable)) in shares.iter().enumerate() {
+        let (dir, cache) = (dir.display(), if *writable { "none" } else { "loose,ro" });
+        writeln!(
+            init,
+            "/busybox mkdir -p '{dir}'; /busybox mount -t 9p -o trans=virtio,msize=512000,cache={cache} share{number} '{dir}'"
+        )?;
+    }
+    writeln!(
+        init,
+        "echo /modprobe > /proc/sys/kernel/modprobe
+         export PATH='{}' CARGO_TARGET_DIR='{}' WEBHOOK_TRACER_BIN='{}'
+         cd '{}'; /bin/sh script > output 2>&1 || true
+         /busybox poweroff -f",
+        tools::search_path().display(),
+        workspace::target().display(),
+        workspace::tracer().display(),
+        out.display(),
+    )?;
+    let modprobe = format!(
+        "#!/bin/sh\nexec /sbin/modprobe --dirname '{}' \"$@\"\n",
+        kernel.root.display()
+    );
+    for (name, script) in [("init", init), ("modprobe", modprobe)] {
+        fs::write(root.join(name), script)?;
+        fs::set_permissions(root.join(name), fs::Permissions::from_mode(0o755))?;
+    }
+    let archive = "find . | busybox cpio -o -H newc > ../initramfs 2> /dev/null";
+    workspace::run(
+        tools::command("sh")
+            .args(["-ec", archive])
+            .current_dir(&root),
+    )?;
+    Ok(scratch.join("initramfs"))
+}

@@ -1,0 +1,148 @@
+//! `cargo xtask vm`: the tests that depend on the kernel, on Debian's kernels in QEMU.
+
+mod guest;
+mod kernel;
+
+use std::{env, path::PathBuf, process::Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use self::kernel::Kernel;
+use crate::{
+    hooks,
+    scenarios::{Tally, ipvs},
+    tools::{self, Tool},
+    workspace::{self, progress},
+};
+
+const TOOLS: &[Tool] = &[
+    Tool::apt("qemu-system-x86_64", "qemu-system-x86"),
+    Tool::apt("depmod", "kmod"),
+];
+
+struct Boot {
+    name: &'static str,
+    series: &'static str,
+    parameters: &'static str,
+    suites: &'static [Suite],
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Suite {
+    /// Comes first, while no netfilter module is loaded.
+    Hooks,
+    /// The library's own tests of netfilter readings.
+    Readings,
+    /// Real Kubernetes, with kube-proxy in IPVS mode.
+    Ipvs,
+    /// That the boot parameter took effect.
+    LockedDown,
+}
+
+const BOOTS: [Boot; 4] = [
+    Boot {
+        name: "6.1",
+        series: "6.1",
+        parameters: "",
+        suites: &[Suite::Hooks, Suite::Readings],
+    },
+    Boot {
+        name: "6.12",
+        series: "6.12",
+        parameters: "",
+        suites: &[Suite::Hooks, Suite::Readings],
+    },
+    Boot {
+        name: "lockdown",
+        series: "6.12",
+        parameters: "lockdown=confidentiality",
+        suites: &[Suite::Hooks, Suite::LockedDown],
+    },
+    Boot {
+        name: "ipvs",
+        series: "6.1",
+        parameters: "",
+        suites: &[Suite::Ipvs],
+    },
+];
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Which to boot [default: all]
+    #[arg(value_parser = BOOTS.map(|boot| boot.name))]
+    boots: Vec<String>,
+}
+
+pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {
+    tools::ensure(&[TOOLS, tools::LAB, hooks::TOOLS, ipvs::TOOLS].concat())?;
+    workspace::build_tracer()?;
+    let library_tests = library_tests()?;
+    let chosen =
+        |boot: &&Boot| options.boots.is_empty() || options.boots.iter().any(|it| it == boot.name);
+    for boot in BOOTS.iter().filter(chosen) {
+        let Some(kernel) = Kernel::fetch(boot.series)? else {
+            tally.not_run.push(format!(
+                "vm-{} (apt offers no Debian {} kernel for amd64)",
+                boot.name, boot.series
+            ));
+            continue;
+        };
+        let out = workspace::target().join("vm").join(boot.name);
+        progress(format!(
+            "booting Linux {} for {:?}; its output is in {}",
+            kernel.release,
+            boot.suites,
+            out.display()
+        ));
+        let xtask = env::current_exe()?;
+        let xtask = xtask.display();
+        let mut script = String::new();
+        for suite in boot.suites {
+            let line = match suite {
+                Suite::Hooks => format!("'{xtask}' hooks --no-build --keep . --fresh-kernel"),
+                Suite::Readings => format!("'{}' --ignored sources::dataplane", library_tests.display()),
+                Suite::Ipvs => format!("'{xtask}' lab --no-build --keep . {}", ipvs::names().join(" ")),
+                Suite::LockedDown => "mount -t securityfs none /sys/kernel/security && grep -F '[confidentiality]' /sys/kernel/security/lockdown".into(),
+            };
+            script += &format!("{line} && echo '{suite:?} passed'\n");
+        }
+        let output = guest::run(&kernel, boot.parameters, &script, &out)?;
+        println!("{}", output.trim_end());
+        for suite in boot.suites {
+            tally.count(
+                &format!("vm-{}-{suite:?}", boot.name).to_lowercase(),
+                || {
+                    ensure!(
+                        output.contains(&format!("{suite:?} passed\n")),
+                        "see above, and {}",
+                        out.display()
+                    );
+                    Ok(())
+                },
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Builds the library's test binary, and gives its path.
+fn library_tests() -> Result<PathBuf> {
+    let output = workspace::cargo()
+        .args([
+            "test",
+            "--lib",
+            "--no-run",
+            "--message-format=json-render-diagnostics",
+        ])
+        .stderr(Stdio::inherit())
+        .output()?;
+    let messages = String::from_utf8(output.stdout)?;
+    let messages = messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    messages
+        .filter(|it| it["target"]["name"] == "webhook_tracer")
+        .find_map(|it| it["executable"].as_str().map(PathBuf::from))
+        .context("cannot build the library's tests")
+}
