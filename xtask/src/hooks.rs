@@ -48,7 +48,7 @@ pub struct Options {
     /// Where the trace and the logs go [default: target/lab]
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
-    /// The kernel has just booted: test that the recorder loads no netfilter module
+    /// The kernel has just booted and has IPVS: test that too, and that no module gets loaded
     #[arg(long, hide = true)]
     fresh_kernel: bool,
 }
@@ -76,6 +76,10 @@ pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {
             rig.local_delivery(family)
         });
         tally.count(&format!("hooks-refused{suffix}"), || rig.refused(family));
+    }
+    if options.fresh_kernel {
+        tally.count("hooks-ipvs", || rig.ipvs(Family::V4));
+        tally.count("hooks-ipvs-ipv6", || rig.ipvs(Family::V6));
     }
     tally.count("hooks-rejected-here", || rig.rejected_here());
     tally.count("hooks-dropped-here", || rig.dropped_here());
@@ -215,6 +219,35 @@ impl Rig {
             "a handshake and a call were answered: {connection}"
         );
         Ok(())
+    }
+
+    /// The egress hook misses the real server. With conntrack left out, only IPVS's table has it.
+    fn ipvs(&mut self, family: Family) -> Result<()> {
+        let service: SocketAddr = family.pick(["10.96.0.9:443", "[fd00:96::9]:443"]).parse()?;
+        let real_server = self.far(family, PORT);
+        let _service = self.lab.near.stage(
+            &format!(
+                "ipvsadm -A -t {service} -s rr; ipvsadm -a -t {service} -r {real_server} -m -w 3"
+            ),
+            "ipvsadm --clear",
+        )?;
+        self.call(service, 0, &json!({"socket": service, "wire": real_server}))?;
+
+        // A failure prompts a reading.
+        let refusing = SocketAddr::new(service.ip(), 444);
+        let real_server = self.far(family, 5);
+        self.lab.near.sh(&format!(
+            "ipvsadm -A -t {refusing} -s rr; ipvsadm -a -t {refusing} -r {real_server} -m -w 3"
+        ))?;
+        self.call(refusing, 7, &json!({"errno": libc::ECONNREFUSED}))?;
+        let expected = json!({"virtual_server": true, "real_servers": [{"address": real_server, "weight": 3}]});
+        self.recorder
+            .until("the real server in a reading", |trace| {
+                Ok(trace
+                    .records("dataplane")?
+                    .iter()
+                    .any(|it| it["ipvs"] == expected))
+            })
     }
 
     fn local_delivery(&mut self, family: Family) -> Result<()> {

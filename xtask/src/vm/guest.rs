@@ -34,6 +34,7 @@ pub fn run(kernel: &Kernel, parameters: &str, script: &str, out: &Path) -> Resul
     let scratch = tempfile::tempdir()?;
     let initramfs = pack(kernel, &shares, out, scratch.path())?;
 
+    // Code that stays at one address is translated once, so `norandmaps` makes programs start sooner.
     let mut qemu = tools::command("qemu-system-x86_64");
     qemu.args([
         "-accel", "tcg", "-cpu", "Nehalem", "-smp", "2", "-m", "3G", "-nic", "none",
@@ -52,7 +53,7 @@ pub fn run(kernel: &Kernel, parameters: &str, script: &str, out: &Path) -> Resul
     .arg(initramfs)
     .arg("-append")
     .arg(format!(
-        "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 {parameters}"
+        "console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 norandmaps {parameters}"
     ));
     for (number, (dir, writable)) in shares.iter().enumerate() {
         let path = dir.display().to_string().replace(',', ",,");

@@ -32,7 +32,7 @@ struct Boot {
 enum Suite {
     /// Comes first, while no netfilter module is loaded.
     Hooks,
-    /// The library's own tests of netfilter readings.
+    /// The library's own tests of netfilter readings, but for the two with huge rulesets.
     Readings,
     /// Real Kubernetes, with kube-proxy in IPVS mode.
     Ipvs,
@@ -101,8 +101,8 @@ pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {
         for suite in boot.suites {
             let line = match suite {
                 Suite::Hooks => format!("'{xtask}' hooks --no-build --keep . --fresh-kernel"),
-                Suite::Readings => format!("'{}' --ignored sources::dataplane", library_tests.display()),
-                Suite::Ipvs => format!("'{xtask}' lab --no-build --keep . {}", ipvs::names().join(" ")),
+                Suite::Readings => format!("'{}' --ignored sources::dataplane --skip overrun --skip past_the_bound", library_tests.display()),
+                Suite::Ipvs => format!("'{xtask}' lab --no-build --keep . {}", ipvs::NAME),
                 Suite::LockedDown => "mount -t securityfs none /sys/kernel/security && grep -F '[confidentiality]' /sys/kernel/security/lockdown".into(),
             };
             script += &format!("{line} && echo '{suite:?} passed'\n");

@@ -1,6 +1,6 @@
-//! Turns a part's failures into gaps that last until it works again.
+//! Turns a part's failures into one gap, which lasts until a whole pass over that part succeeds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use crate::sources::Facts;
@@ -10,6 +10,8 @@ pub struct Gaps {
     node: NodeName,
     facts: Facts,
     open: BTreeMap<Part, Gap>,
+    /// In the pass that is under way.
+    failed: BTreeSet<Part>,
 }
 
 /// What can fail by itself.
@@ -17,7 +19,7 @@ pub struct Gaps {
 pub enum Part {
     Rules,
     RuleChanges,
-    Maps { ipv6: bool },
+    Maps,
     Programs,
     Ipvs,
 }
@@ -28,31 +30,39 @@ impl Gaps {
             node,
             facts,
             open: BTreeMap::new(),
+            failed: BTreeSet::new(),
         }
     }
 
     pub fn check<T>(&mut self, part: Part, result: Result<T, impl Display>) -> Option<T> {
-        match &result {
-            Ok(_) => {
-                if let Some(gap) = self.open.remove(&part) {
-                    self.facts.send(Record::Gap(gap.ended(Time::now())));
-                }
-            }
-            Err(_) if self.open.contains_key(&part) => {}
-            Err(error) => {
-                let (source, what) = match part {
-                    Part::Rules => (Source::Netfilter, "cannot read nftables"),
-                    Part::RuleChanges => (Source::Netfilter, "cannot follow nftables"),
-                    Part::Maps { .. } => (Source::Balancer, "cannot read the balancer"),
-                    Part::Programs => (Source::Balancer, "cannot list cgroup programs"),
-                    Part::Ipvs => (Source::Ipvs, "cannot read IPVS"),
-                };
-                let gap = self.begin(source, Time::now(), format!("{what}: {error:#}"));
-                self.facts.send(Record::Gap(gap.clone()));
-                self.open.insert(part, gap);
-            }
+        if let Err(error) = &result
+            && self.failed.insert(part)
+            && !self.is_open(part)
+        {
+            let (source, what) = match part {
+                Part::Rules => (Source::Netfilter, "cannot read nftables"),
+                Part::RuleChanges => (Source::Netfilter, "cannot follow nftables"),
+                Part::Maps => (Source::Balancer, "cannot read the balancer"),
+                Part::Programs => (Source::Balancer, "cannot list cgroup programs"),
+                Part::Ipvs => (Source::Ipvs, "cannot read IPVS"),
+            };
+            let gap = self.begin(source, Time::now(), format!("{what}: {error:#}"));
+            self.facts.send(Record::Gap(gap.clone()));
+            self.open.insert(part, gap);
         }
         result.ok()
+    }
+
+    pub fn is_open(&self, part: Part) -> bool {
+        self.open.contains_key(&part)
+    }
+
+    pub fn end_pass(&mut self, part: Part) {
+        if !self.failed.remove(&part)
+            && let Some(gap) = self.open.remove(&part)
+        {
+            self.facts.send(Record::Gap(gap.ended(Time::now())));
+        }
     }
 
     /// A loss that is over already.

@@ -63,8 +63,7 @@ impl Reader {
                 .maps
                 .as_ref()
                 .map_or(Ok(None), |maps| maps.read(target.dialled));
-            let ipv6 = target.dialled.is_ipv6();
-            balancer = self.gaps.check(Part::Maps { ipv6 }, entry).flatten();
+            balancer = self.gaps.check(Part::Maps, entry).flatten();
             if self.ipvs {
                 ipvs = self
                     .gaps

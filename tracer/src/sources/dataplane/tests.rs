@@ -365,6 +365,41 @@ fn a_chain_past_the_bound_leaves_later_rules_uncertain() {
 
 #[test]
 #[ignore = "needs root"]
+fn an_overrun_is_a_gap_after_which_the_rules_are_known_again() {
+    let mut bench = Bench::new("iptables -t nat -A OUTPUT -d 10.9.0.1 -j DNAT --to 10.0.0.1");
+    bench.change();
+    // Nobody takes these readings, so the thread stalls, and the kernel's queue fills behind it.
+    let ports = (1..1_500).map(|port| {
+        (
+            Direction::Incoming,
+            SocketAddr::from(([10, 50, 0, 1], port)),
+        )
+    });
+    bench.dataplanes.follow(ports.collect());
+    while bench.records.capacity() > 0 {
+        thread::sleep(Duration::from_millis(10));
+    }
+    sh(
+        "nft 'add table ip flood; add set ip flood marks { type mark; }'
+        seq 300000 | paste -sd, | sed 's/.*/add element ip flood marks { & }/' | nft -f -
+        iptables -t nat -F OUTPUT; iptables -t nat -A OUTPUT -d 10.9.0.2 -j DNAT --to 10.0.0.2",
+    );
+    let gap = bench.next(|record| match record {
+        Record::Gap(gap) => Some(gap),
+        _ => None,
+    });
+    assert_eq!((gap.source, gap.until.is_some()), (Source::Netfilter, true));
+    let stock = bench.change();
+    let texts = |rules: &[NatRule]| Vec::from_iter(rules.iter().map(|it| it.rule.text.clone()));
+    assert_eq!(
+        texts(&stock.removed),
+        ["ip daddr 10.9.0.1 dnat to 10.0.0.1"]
+    );
+    assert_eq!(texts(&stock.added), ["ip daddr 10.9.0.2 dnat to 10.0.0.2"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_translation_is_found_by_tuple() {
     let _bench = Bench::new(
         "iptables -t nat -A OUTPUT -d 10.96.0.7 -p tcp -j DNAT --to 10.244.0.5:10250

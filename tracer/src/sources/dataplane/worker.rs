@@ -234,6 +234,7 @@ impl Worker {
         self.round_cost += start.elapsed();
         if self.round.is_empty() {
             self.next_round = Instant::now() + mem::take(&mut self.round_cost) * REST_AFTER_ROUND;
+            self.reader.gaps.end_pass(Part::Rules);
         }
     }
 
@@ -257,6 +258,10 @@ impl Worker {
         }
         let rest = (start.elapsed() * REST_AFTER_POLL).min(SURVEY);
         self.list_programs(polled != polled_before, false);
+        for part in [Part::Maps, Part::Ipvs, Part::Programs, Part::RuleChanges] {
+            self.reader.gaps.end_pass(part);
+        }
+        self.rules_changed |= self.reader.gaps.is_open(Part::Rules);
         self.next_poll = Instant::now() + if polled { POLL.max(rest) } else { SURVEY };
     }
 
