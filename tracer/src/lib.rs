@@ -14,10 +14,12 @@ mod messages;
 mod metrics;
 mod objects;
 mod output;
+mod recorder;
 mod report;
 mod snapshot;
 mod sources;
 mod timeline;
 mod trace;
+mod wire;
 
 pub use commands::run;

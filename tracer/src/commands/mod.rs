@@ -7,6 +7,7 @@ mod explain;
 mod fail_on;
 mod pack;
 mod plugin;
+mod record;
 mod schema;
 
 use std::io::{self, IsTerminal};
@@ -28,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Trace this node's apiserver, and keep the history that explains its webhook calls
+    Record(Box<record::Args>),
     /// Say why webhook calls failed, from traces or from an error alone
     Explain(Box<explain::Args>),
     /// Gather every node's traces from the tracer's pods into one folder
@@ -52,10 +55,11 @@ pub fn run() -> ExitCode {
         .with_env_filter(filter)
         .with_target(false)
         .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
+        .with_writer(|| crate::recorder::log::Stderr)
         .init();
     let result = match cli.command {
         Command::Check(args) => check::run(&args),
+        Command::Record(args) => record::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Collect(args) => collect::run(&args),
         Command::Schema(args) => schema::run(&args),

@@ -2,6 +2,9 @@
 
 mod coverage;
 pub mod errors;
+mod live;
+
+pub use live::Live;
 
 use crate::finding::{REPORT_VERSION, Report};
 use crate::timeline::Timeline;

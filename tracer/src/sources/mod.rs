@@ -1,9 +1,17 @@
 //! Where facts come from. Each source runs by itself and can fail alone; what it could not see it
 //! reports as a gap.
 
+pub mod addresses;
 pub mod api;
+pub mod cgroups;
+pub mod clock;
 pub mod dataplane;
+pub mod hooks;
+pub mod inspector;
 pub mod memory;
+pub mod preflight;
+pub mod probe;
+pub mod processes;
 mod stack;
 
 pub use stack::Stack;

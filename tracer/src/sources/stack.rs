@@ -30,6 +30,19 @@ impl Stack {
         }
     }
 
+    /// Runs `work` on this thread, which is inside the namespace for that long.
+    pub fn within<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        let Some(netns) = &self.netns else {
+            return Ok(work());
+        };
+        let home = File::open("/proc/thread-self/ns/net")?;
+        setns(&**netns, CloneFlags::CLONE_NEWNET)?;
+        let result = work();
+        setns(home, CloneFlags::CLONE_NEWNET)
+            .expect("a thread that could leave its namespace can go back");
+        Ok(result)
+    }
+
     /// Runs `work` on a new thread inside the namespace. There, new sockets belong to it, and
     /// `/proc/thread-self/net` describes it.
     pub fn spawn<T: Send + 'static>(

@@ -123,7 +123,7 @@ pub struct Attempts {
 
 impl Attempts {
     pub fn push(&mut self, connection: Connection) {
-        let mut new = self.read(connection);
+        let mut new = self.read(&connection);
         let finished = new.shape.finished;
         let known = if finished {
             self.open.remove(&new.id)
@@ -149,8 +149,8 @@ impl Attempts {
     }
 
     /// Reads one line without keeping it.
-    pub fn read(&mut self, connection: Connection) -> Attempt {
-        let outcome = Outcome::of(&connection);
+    pub fn read(&mut self, connection: &Connection) -> Attempt {
+        let outcome = Outcome::of(connection);
         let at = |offset: Span| connection.opened + offset;
         let (first_reply, last_reply) = outcome
             .replies
@@ -162,19 +162,19 @@ impl Attempts {
         };
         let source = connection.wire_source.or(connection.source);
         let shape = Shape {
-            apiserver: connection.apiserver,
-            node: connection.node,
-            service: connection.service,
+            apiserver: connection.apiserver.clone(),
+            node: connection.node.clone(),
+            service: connection.service.clone(),
             dialled: connection.dialled,
             socket: connection.socket,
             wire: connection.wire,
             source: source.map(|source| source.ip()),
-            device: connection.device,
-            route: connection.route,
-            listener: connection.listener,
+            device: connection.device.clone(),
+            route: connection.route.clone(),
+            listener: connection.listener.clone(),
             tls: connection.tls,
-            sni: connection.sni,
-            proxy: connection.proxy,
+            sni: connection.sni.clone(),
+            proxy: connection.proxy.clone(),
             adopted: connection.adopted,
             progress: outcome.progress,
             fault: outcome.fault.map(|(fault, ..)| fault),
@@ -184,7 +184,7 @@ impl Attempts {
             ),
         };
         Attempt {
-            id: connection.id,
+            id: connection.id.clone(),
             shape: self.intern(shape),
             opened: connection.opened,
             until: connection.closed_us.map_or(connection.time, at),

@@ -3,6 +3,7 @@
 mod api;
 mod attempt;
 mod builder;
+mod callee;
 mod clock;
 mod cluster;
 mod history;

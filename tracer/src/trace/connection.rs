@@ -243,3 +243,16 @@ impl Listener {
             .or_else(|| on_port().find(|listener| wildcard(listener.address.ip())))
     }
 }
+
+impl Lookup {
+    /// Whether it asks for `host`, as it stands or with a search domain.
+    pub fn is_for(&self, host: &str) -> bool {
+        let host = host.trim_end_matches('.');
+        let rest = self
+            .name
+            .get(..host.len())
+            .filter(|start| start.eq_ignore_ascii_case(host))
+            .map(|_| &self.name[host.len()..]);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+}

@@ -102,6 +102,15 @@ impl ClusterArgs {
         Ok(vec![config])
     }
 
+    /// Fails on a kubeconfig that exists and cannot be used.
+    pub async fn validate(&self) -> Result<()> {
+        self.candidates(None, &[])
+            .await?
+            .into_iter()
+            .take(1)
+            .try_for_each(|config| build(config).map(drop))
+    }
+
     fn named_kubeconfig(&self) -> Option<Vec<PathBuf>> {
         let listed = env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
         let listed = listed.map(|paths| {

@@ -35,21 +35,12 @@ pub struct Watches {
 }
 
 impl Watches {
-    /// Fails at once on a kubeconfig that exists and cannot be used.
-    pub async fn start(
+    pub fn start(
         cluster: ClusterArgs,
         server: Option<Uri>,
         local: Vec<SocketAddr>,
         facts: Facts,
     ) -> Result<Self> {
-        for config in cluster
-            .candidates(server.as_ref(), &[])
-            .await?
-            .into_iter()
-            .take(1)
-        {
-            client::build(config)?;
-        }
         let (questions, asked) = mpsc::channel(16);
         let (local, nearby) = watch::channel(local);
         let (starting, started) = watch::channel(false);
