@@ -82,7 +82,7 @@ pub fn parse(text: &str) -> Result<Document> {
             Some(line) if line.contains("{{") => {
                 "it looks like a template, so render it first, as with `helm template`"
             }
-            _ => "correct it there",
+            _ => "correct that line, or the one after it",
         };
         anyhow!("{}; {remedy}", Inert(&error))
     })?;

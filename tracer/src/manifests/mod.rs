@@ -22,7 +22,7 @@ const MAX_FILE: u64 = 256 << 20;
 pub fn read(paths: &[PathBuf]) -> Result<Snapshot> {
     let mut all = Document::default();
     for file in files::list(paths)?.iter().filter(|file| is_manifest(file)) {
-        let document = text_of(file).and_then(|text| document::parse(&text));
+        let document = text_of(file.open()?).and_then(|text| document::parse(&text));
         all.append(document.with_context(|| file.to_string())?);
     }
     ensure!(
@@ -68,9 +68,9 @@ fn is_manifest(file: &Origin) -> bool {
                 .any(|known| extension == *known))
 }
 
-fn text_of(file: &Origin) -> Result<String> {
+fn text_of(file: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    files::decoded(file.open()?)
+    files::decoded(file)
         .take(MAX_FILE + 1)
         .read_to_end(&mut bytes)?;
     ensure!(

@@ -175,7 +175,7 @@ fn bad_manifests_are_refused_with_their_place() {
         text + &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9))
     });
     let cases = [
-        (changed(&[("      port: 443", "\tport: 443")]), "line 15"),
+        (changed(&[("      port: 443", "        port: 443")]), "line 15"),
         (changed(&[("      port: 443", "      port: {{ .Values.port }}")]), "render it first"),
         (changed(&[("port: 443", "port: 70000")]), "Service policy-webhook"),
         (changed(&[("value: canary", "value: [canary")]), "standard input"),
