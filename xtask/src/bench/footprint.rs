@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// What the recorder logs once its hooks are on an apiserver.
-const ATTACHED: &str = "watching";
+const ATTACHED: &str = "tracing kube-apiserver";
 
 pub fn start(rig: &Rig) -> Result<()> {
     let (webhook, _server) = rig.echo_webhook()?;

@@ -13,6 +13,9 @@ use super::{
 };
 use crate::{lab::Daemon, tools, wait};
 
+/// The apiserver's name for itself. The recorder mutes such a socket just as it does etcd's.
+const MUTED_NAME: &str = "apiserver-loopback-client";
+
 #[derive(Clone, Copy)]
 enum Watcher {
     Nobody,
@@ -30,7 +33,7 @@ pub fn connection(rig: &Rig) -> Result<()> {
         let cpu = || watcher.map_or(Ok(0.0), rig::cpu);
         let before = cpu()?;
         let time = rig.client(CLIENT, &Load::Connect(address))?;
-        // The recorder judges a connection only after a settling time.
+        // Its own CPU includes the backlog that it still has.
         wait::pause(Duration::from_millis(if watcher.is_some() {
             200
         } else {
@@ -92,23 +95,19 @@ pub fn round_trip(rig: &Rig) -> Result<()> {
     let (webhook, _server) = rig.echo_webhook()?;
     let node = rig.lab.cp();
     let pooled = webhook.endpoint().address;
-    // The lab's etcd has taken its port on the node's address.
-    let etcd = SocketAddr::new(pooled.ip(), 12379);
-    let _etcd = rig.echo(node, etcd.port())?;
+    let muted = SocketAddr::new(pooled.ip(), 12379);
+    let _other = rig.echo(node, muted.port())?;
     let trips = |cgroup, to, name| rig.client(cgroup, &Load::RoundTrips { to, name });
     let [base, traced] = interleave(30, [false, true], |traced| {
         let recorder = traced.then(|| rig.record_client()).transpose()?;
         let figures = [
             trips(CLIENT, pooled, webhook.server_name())?,
-            trips(CLIENT, etcd, "etcd.example.com".into())?,
+            trips(CLIENT, muted, MUTED_NAME.into())?,
             trips(BYSTANDER, pooled, webhook.server_name())?,
         ];
         if let Some(recorder) = recorder {
             let trace = std::fs::read_to_string(recorder.output())?;
-            ensure!(
-                !trace.contains("etcd.example.com"),
-                "etcd's socket was not muted"
-            );
+            ensure!(!trace.contains(MUTED_NAME), "the socket was not muted");
             let recorded = rig::tally(recorder, pooled)?.connections;
             ensure!(recorded == 1, "{recorded} pooled connections were recorded");
         }
