@@ -3,6 +3,7 @@
 mod check;
 mod collect;
 mod completions;
+mod doctor;
 mod explain;
 mod fail_on;
 mod pack;
@@ -37,6 +38,8 @@ enum Command {
     Collect(collect::Args),
     /// Find the traps that would fail a webhook call, in a cluster or in rendered manifests
     Check(Box<check::Args>),
+    /// Say whether this node can be traced, and what to change if not
+    Doctor(doctor::Args),
     /// Print the JSON Schema of a trace's lines and of the findings
     Schema(schema::Args),
     /// Print a shell's completion script
@@ -62,6 +65,7 @@ pub fn run() -> ExitCode {
         Command::Record(args) => record::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Collect(args) => collect::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::Pack(args) => pack::run(&args),

@@ -37,13 +37,45 @@ pub fn diagnose(timeline: &Timeline, _options: &Options) -> Diagnosis {
 }
 
 fn temp(timeline: &Timeline) -> Vec<crate::finding::Finding> {
-    use crate::finding::*; use crate::causes::traps;
+    use crate::causes::traps;
+    use crate::finding::*;
     let mut all = Vec::new();
-    for c in &timeline.clusters { let t = c.span().1;
+    for c in &timeline.clusters {
+        let t = c.span().1;
         let mut v = Vec::new();
-        for h in c.api.hooks(t) { for r in traps::risks(c, h, t) { v.push((h.webhook.target.service().cloned(), r)); } }
-        for (_, r) in traps::cidr_overlap::risks(c, t) { v.push((None, r)); }
-        for (service, r) in v { all.push(Finding { id: FindingId::of(r.cause, ""), cause: r.cause, class: r.cause.class(), severity: Severity::Risk, confidence: r.confidence, cluster: None, service, webhooks: vec![], observed_from: vec![], culprit_node: r.culprit, connections: 0, first_seen: t, last_seen: t, healed_at: None, hidden: None, summary: r.summary, evidence: r.evidence, ruled_out: vec![], fix: r.fix, path: vec![], examples: vec![] }); }
+        for h in c.api.hooks(t) {
+            for r in traps::risks(c, h, t) {
+                v.push((h.webhook.target.service().cloned(), r));
+            }
+        }
+        for (_, r) in traps::cidr_overlap::risks(c, t) {
+            v.push((None, r));
+        }
+        for (service, r) in v {
+            all.push(Finding {
+                id: FindingId::of(r.cause, ""),
+                cause: r.cause,
+                class: r.cause.class(),
+                severity: Severity::Risk,
+                confidence: r.confidence,
+                cluster: None,
+                service,
+                webhooks: vec![],
+                observed_from: vec![],
+                culprit_node: r.culprit,
+                connections: 0,
+                first_seen: t,
+                last_seen: t,
+                healed_at: None,
+                hidden: None,
+                summary: r.summary,
+                evidence: r.evidence,
+                ruled_out: vec![],
+                fix: r.fix,
+                path: vec![],
+                examples: vec![],
+            });
+        }
     }
     all
 }

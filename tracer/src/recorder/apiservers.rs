@@ -1,7 +1,7 @@
 //! The apiservers being traced, and the network namespaces that they live in.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -99,22 +99,8 @@ impl Apiservers {
         let own = self
             .running()
             .filter(|origin| origin.netns == self.own && !origin.stand_in);
-        let addresses = own.flat_map(|origin| {
-            let settings = &origin.record.settings;
-            let port =
-                settings
-                    .secure_port
-                    .unwrap_or(if origin.record.process.name == "kubelite" {
-                        16443
-                    } else {
-                        6443
-                    });
-            [Some(Ipv4Addr::LOCALHOST.into()), settings.advertise_address]
-                .into_iter()
-                .flatten()
-                .map(move |ip| SocketAddr::new(ip, port))
-        });
-        addresses.collect()
+        own.flat_map(|origin| origin.running.api_addresses())
+            .collect()
     }
 
     pub fn in_cgroup(&self, cgroup: CgroupId) -> Option<&Rc<Origin>> {
@@ -214,16 +200,12 @@ impl Apiservers {
         let site = &self.sites[&netns];
         let node = site.stack.node.clone();
         let boot = self.header.boot_id.as_ref().get(..8).unwrap_or_default();
-        let shown = cgroup
-            .path
-            .strip_prefix(&self.discovery.root.path)
-            .unwrap_or(&cgroup.path);
         let record = Apiserver {
             time: Time::now(),
             id: ApiserverId::new(format!("{boot}-{}-{}", cgroup.id.0, running.start_ticks)),
             node: node.clone(),
             process: process.clone(),
-            cgroup: format!("/{}", shown.display()),
+            cgroup: cgroup.name_below(&self.discovery.root),
             named: self.discovery.is_named(),
             started: running.started,
             watched_since: hooked

@@ -4,15 +4,16 @@
 //! seconds before it serves anything. The packet hooks then go on its own cgroup alone. Nothing is
 //! ever attached to the root, where some Cilium releases try to detach all that they find.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
-use tokio::io::unix::AsyncFd;
 use tracing::warn;
 
+use crate::sources::Readiness;
 use crate::sources::cgroups::{self, Cgroup, CgroupId};
 use crate::sources::hooks::{Hooks, Links};
 use crate::sources::processes::{self, APISERVER_NAMES, Running};
@@ -62,11 +63,17 @@ struct Attachment {
     _links: Links,
 }
 
-struct Notices(Inotify);
+/// Tells of the cgroups that are made in some directories.
+struct Notices(Inotify, Readiness);
 
-impl AsRawFd for Notices {
-    fn as_raw_fd(&self) -> RawFd {
-        self.0.as_fd().as_raw_fd()
+impl Notices {
+    fn of(directories: &[&Path]) -> io::Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+        for directory in directories {
+            inotify.add_watch(*directory, AddWatchFlags::IN_CREATE)?;
+        }
+        let readiness = Readiness::of(&inotify)?;
+        Ok(Self(inotify, readiness))
     }
 }
 
@@ -77,7 +84,7 @@ pub struct Discovery {
     sentinels: BTreeMap<CgroupId, Attachment>,
     hooked: BTreeMap<CgroupId, Attachment>,
     /// Tells of new top-level cgroups, or of a named one being made again.
-    notices: Option<AsyncFd<Notices>>,
+    notices: Option<Notices>,
 }
 
 impl Discovery {
@@ -97,15 +104,7 @@ impl Discovery {
         } else {
             Vec::from_iter(parents)
         };
-        let notices =
-            Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).and_then(|notices| {
-                watched.iter().try_for_each(|path| {
-                    notices.add_watch(*path, AddWatchFlags::IN_CREATE).map(drop)
-                })?;
-                Ok(Notices(notices))
-            });
-        let notices = notices.map_err(Into::into).and_then(AsyncFd::new);
-        let notices = notices.inspect_err(|error| {
+        let notices = Notices::of(&watched).inspect_err(|error| {
             warn!("cannot watch for new cgroups ({error}); looking every few seconds instead")
         });
         let mut discovery = Self {
@@ -130,11 +129,9 @@ impl Discovery {
     /// Waits until a cgroup is made where [`Self::cover`] looks.
     pub async fn new_cgroup(&self) {
         match &self.notices {
-            Some(notices) => {
-                if let Ok(mut ready) = notices.readable().await {
-                    while notices.get_ref().0.read_events().is_ok() {}
-                    ready.clear_ready();
-                }
+            Some(Notices(inotify, readiness)) => {
+                readiness.news().await;
+                while inotify.read_events().is_ok() {}
             }
             None => std::future::pending().await,
         }
@@ -156,19 +153,19 @@ impl Discovery {
             self.hook(&cgroup, hooks)?;
         }
         for cgroup in self.root.children().filter(|_| self.named.is_empty()) {
-            if !self.sentinels.contains_key(&cgroup.id) {
-                match hooks.attach_sentinels(&cgroup) {
-                    Ok(links) => drop(self.sentinels.insert(
-                        cgroup.id,
-                        Attachment {
-                            cgroup,
-                            since: Time::now(),
-                            _links: links,
-                        },
-                    )),
-                    Err(error) if cgroup.exists() => return Err(error),
-                    Err(_) => {}
+            let Entry::Vacant(entry) = self.sentinels.entry(cgroup.id) else {
+                continue;
+            };
+            match hooks.attach_sentinels(&cgroup) {
+                Ok(links) => {
+                    entry.insert(Attachment {
+                        cgroup,
+                        since: Time::now(),
+                        _links: links,
+                    });
                 }
+                Err(error) if cgroup.exists() => return Err(error),
+                Err(_) => {}
             }
         }
         Ok(())

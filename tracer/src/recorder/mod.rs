@@ -14,7 +14,7 @@ mod relevance;
 mod site;
 mod tracker;
 
-pub use discovery::Selection;
+pub use discovery::{Discovery, Selection};
 pub use evidence::Probing;
 
 use std::future::pending;

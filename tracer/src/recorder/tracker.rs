@@ -29,6 +29,9 @@ const MAX_TRACKED: usize = 16_384;
 const FRESH: Span = Span::from_secs(1);
 /// Under IPVS the last bytes are counted just after the close.
 const STRAGGLERS: Span = Span::from_millis(20);
+/// A wait that goes on is written again this often, until no call can still be waiting.
+const REPEAT_WAIT: Span = Span::from_millis(900);
+const LONGEST_WAIT: Span = Span::from_secs(35);
 
 struct Tracked {
     connection: Connection,
@@ -36,6 +39,8 @@ struct Tracked {
     /// It has changed since it was last written.
     dirty: bool,
     written: bool,
+    /// When it was last written with a fault.
+    fault_written: Option<Time>,
     muted: bool,
     ifindex: u32,
     /// Its route has been looked up.
@@ -99,6 +104,7 @@ impl Tracker {
             origin,
             dirty: true,
             written: false,
+            fault_written: None,
             muted: false,
             ifindex: 0,
             located: false,
@@ -112,7 +118,7 @@ impl Tracker {
         let cookie = Cookie(state.cookie);
         match origin {
             Some(origin) if self.flows.len() < MAX_TRACKED => {
-                drop(self.begin(cookie, origin, clock.time(state.opened)))
+                self.begin(cookie, origin, clock.time(state.opened));
             }
             _ if !self.knows(cookie) => {
                 self.dropped += u64::from(state.closed != 0 && state.adopted == 0)
@@ -261,7 +267,11 @@ impl Tracker {
         let straggling = finished && blind && pass != Pass::Last && now - last_event < STRAGGLERS;
         let waiting = !finished
             && shape.fault.is_some_and(|fault| fault.is_wait())
-            && now - last_event < Span::from_secs(35);
+            && now - last_event < LONGEST_WAIT
+            && (pass == Pass::Last
+                || tracked
+                    .fault_written
+                    .is_none_or(|then| (now - then).abs() >= REPEAT_WAIT));
         let due = !straggling && (finished || (pass != Pass::Batch && (tracked.dirty || waiting)));
         let write = match relevance {
             _ if tracked.written => due,
@@ -293,6 +303,7 @@ impl Tracker {
         }
         if write {
             (tracked.dirty, tracked.written) = (false, true);
+            tracked.fault_written = shape.fault.map(|_| now);
             context
                 .journal
                 .write_connection(tracked.connection.clone(), attempt);

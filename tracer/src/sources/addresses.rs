@@ -119,7 +119,7 @@ impl Watcher {
         let (message, attributes) = rt_addr::OpGetaddrDump::decode_reply(body);
         let key = key(&message, &attributes)?;
         match u16::from_ne_bytes([header[4], header[5]]) {
-            libc::RTM_NEWADDR => self.added(key, &attributes),
+            libc::RTM_NEWADDR => self.added(key, Time::now()),
             libc::RTM_DELADDR => self
                 .held
                 .remove(&key)
@@ -138,7 +138,7 @@ impl Watcher {
         while let Some((message, attributes)) = replies.recv().transpose()? {
             if let Some(key) = key(&message, &attributes) {
                 gone.remove(&key);
-                records.extend(self.added(key, &attributes));
+                records.extend(self.added(key, created(&attributes)));
             }
         }
         for (key, interface) in gone {
@@ -148,16 +148,12 @@ impl Watcher {
         Ok(records)
     }
 
-    fn added(&mut self, key: (u32, IpNet), attributes: &IterableAddrAttrs<'_>) -> Option<Record> {
+    fn added(&mut self, key: (u32, IpNet), since: Time) -> Option<Record> {
         if self.held.contains_key(&key) {
             return None;
         }
         let interface = inspector::interface(key.0);
         self.held.insert(key, interface.clone());
-        let stamp = attributes.get_cacheinfo().map_or(0, |times| times.cstamp);
-        let since = Clock::new()
-            .time(u64::from(stamp) * NANOS_PER_STAMP)
-            .min(Time::now());
         Some(self.record(key.1, interface, Some(since)))
     }
 
@@ -171,6 +167,14 @@ impl Watcher {
             since,
         })
     }
+}
+
+/// The kernel's stamp counts timer ticks, which start late, so it is a fraction of a second early.
+fn created(attributes: &IterableAddrAttrs<'_>) -> Time {
+    let stamp = attributes.get_cacheinfo().map_or(0, |times| times.cstamp);
+    Clock::new()
+        .time(u64::from(stamp) * NANOS_PER_STAMP)
+        .min(Time::now())
 }
 
 /// None for a link-local address: every pod's veth brings one, and no endpoint can have it.

@@ -80,6 +80,12 @@ impl Cgroup {
         Ok(cgroup)
     }
 
+    /// Its path as `/proc/PID/cgroup` gives it on the node.
+    pub fn name_below(&self, root: &Self) -> String {
+        let below = self.path.strip_prefix(&root.path).unwrap_or(&self.path);
+        format!("/{}", below.display())
+    }
+
     /// False once it is removed, even if another has taken its name.
     pub fn exists(&self) -> bool {
         self.path

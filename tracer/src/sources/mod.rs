@@ -12,8 +12,10 @@ pub mod memory;
 pub mod preflight;
 pub mod probe;
 pub mod processes;
+mod readiness;
 mod stack;
 
+pub use readiness::Readiness;
 pub use stack::Stack;
 
 use tokio::sync::mpsc;

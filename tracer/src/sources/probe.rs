@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
 
@@ -50,9 +51,19 @@ pub fn run(node: NodeName, connection: ConnectionId, target: Wire, sni: Option<S
     probe
 }
 
+#[expect(
+    deprecated,
+    reason = "a probe has no secret for post-quantum keys to protect"
+)]
+pub fn crypto() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 fn handshake(stream: &mut TcpStream, deadline: Instant, probe: &mut Probe) -> io::Result<()> {
     let collector = Arc::new(Collector::default());
-    let config = ClientConfig::builder()
+    let config = ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
         .dangerous()
         .with_custom_certificate_verifier(collector.clone())
         .with_no_client_auth();
@@ -153,7 +164,7 @@ impl ServerCertVerifier for Collector {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let mut schemes = rustls::crypto::ring::default_provider()
+        let mut schemes = crypto()
             .signature_verification_algorithms
             .supported_schemes();
         schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);

@@ -114,6 +114,23 @@ impl Running {
         stat.is_ok_and(|stat| stat.starttime == self.start_ticks && stat.state != 'Z')
     }
 
+    /// Where a client in its network namespace can reach it.
+    pub fn api_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        let usual = if self.process.name == "kubelite" {
+            16443
+        } else {
+            6443
+        };
+        let port = self.settings.secure_port.unwrap_or(usual);
+        [
+            Some(Ipv4Addr::LOCALHOST.into()),
+            self.settings.advertise_address,
+        ]
+        .into_iter()
+        .flatten()
+        .map(move |ip| SocketAddr::new(ip, port))
+    }
+
     /// Its etcd's addresses, as far as they are known without DNS.
     pub fn etcd_addresses(&self) -> Vec<SocketAddr> {
         let addresses = |(host, port): &(Host, u16)| {

@@ -125,7 +125,8 @@ fn flood(to: SocketAddr, rate: u32, seconds: u32) -> Result<f64> {
 }
 
 fn round_trips(to: SocketAddr, name: String) -> Result<f64> {
-    let config = ClientConfig::builder()
+    let config = ClientConfig::builder_with_provider(crate::lab::crypto())
+        .with_safe_default_protocol_versions()?
         .with_root_certificates(RootCertStore::empty())
         .with_no_client_auth();
     let mut hello = Vec::new();

@@ -48,7 +48,7 @@ pub use self::{
     host::{Host, command},
     kubelet::{BUSYBOX_IMAGE, KUBELET_PORT},
     network::{Addresses, Family, Node},
-    pki::{Authority, Identity},
+    pki::{Authority, Identity, crypto},
     pod::Pod,
     recorder::{Recorder, tracer},
     server::{Behaviour, Server},

@@ -93,6 +93,6 @@ fn params(subject: &str, names: &[&str], [first, last]: Days) -> Result<Certific
     deprecated,
     reason = "ring has no post-quantum key exchange, and the lab needs none"
 )]
-pub(super) fn crypto() -> Arc<CryptoProvider> {
+pub fn crypto() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }

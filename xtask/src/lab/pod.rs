@@ -71,13 +71,6 @@ impl Pod {
         lock(&self.servers).remove(&port);
     }
 
-    pub fn log(&self, port: u16) -> String {
-        lock(&self.servers)
-            .get(&port)
-            .map(Daemon::log)
-            .unwrap_or_default()
-    }
-
     /// Closes the connections to its servers. One that the apiserver has pooled would keep its
     /// old path, and hide a new fault.
     pub fn hang_up(&self) -> Result<()> {

@@ -1,10 +1,12 @@
 //! `record` where it cannot work, or only in part. Each case gets one message, with the remedy.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
 use super::Scenario;
 use crate::{
-    lab::{Lab, Spec, Webhook, command, tracer},
+    lab::{Lab, Spec, Trace, Webhook, command, tracer},
     workspace,
 };
 
@@ -31,12 +33,7 @@ const UNFIT_NODES: [Case; 3] = [
     ),
 ];
 
-const BAD_FLAGS: [Case; 4] = [
-    (
-        "missing-kubeconfig",
-        r#""$0" record --kubeconfig /run/absent.conf"#,
-        &["/run/absent.conf", "--kubeconfig"],
-    ),
+const BAD_FLAGS: [Case; 3] = [
     (
         "broken-kubeconfig",
         r#"echo 'clusters: [' > /run/broken.conf; "$0" record --kubeconfig /run/broken.conf"#,
@@ -59,6 +56,8 @@ pub fn scenarios() -> Vec<Scenario> {
     let refusal =
         |case: Case| Scenario::new(format!("startup-{}", case.0), move |lab| refuses(lab, case));
     let mut all: Vec<_> = refusals.map(refusal).collect();
+    all.push(Scenario::new("startup-late-kubeconfig", late_kubeconfig));
+    all.push(Scenario::new("startup-command", around_a_command));
     all.push(Scenario::new("startup-missing-rbac", missing_rbac));
     all.push(Scenario::new("startup-no-flags", no_flags));
     all.push(Scenario::new("doctor", doctor));
@@ -96,16 +95,110 @@ fn refuses(lab: &Lab, (_, script, words): Case) -> Result<()> {
 
 /// `doctor` passes a fit node, and gives the same remedies as `record` on the others.
 fn doctor(lab: &Lab) -> Result<()> {
-    lab.cp()
-        .run(tracer("doctor").env("KUBECONFIG", lab.kubeconfig(lab.cp())?))?;
+    let (cp, admin) = (lab.cp(), lab.kubeconfig(lab.cp())?);
+    let stranger = lab.cluster.kubeconfig(cp, "intern", "visitors")?;
+    let fit: [(_, _, &[&str]); 4] = [
+        (cp, &admin, &["kube-apiserver, pid", "can be traced.\n"]),
+        (
+            &lab.worker,
+            &admin,
+            &["warning  apiserver", "--process", "hostPID"],
+        ),
+        (
+            cp,
+            &stranger,
+            &["warning  api ", "endpointslices", "ClusterRole"],
+        ),
+        (
+            cp,
+            &"/run/absent.conf".into(),
+            &["warning  api ", "--kubeconfig"],
+        ),
+    ];
+    for (node, kubeconfig, words) in fit {
+        let said = node.run(tracer("doctor").env("KUBECONFIG", kubeconfig))?;
+        ensure!(
+            words.iter().all(|word| said.contains(word)) && !said.contains("ciliumnodes"),
+            "expected {words:?}, and no kind that the cluster lacks:\n{said}"
+        );
+    }
     for (name, script, words) in UNFIT_NODES {
         let (code, stdout, stderr) = attempt(lab, script, "doctor")?;
         ensure!(
-            code != Some(0) && words.iter().all(|word| stdout.contains(word)),
+            code == Some(1) && words.iter().all(|word| stdout.contains(word)),
             "{name}: expected a failure with {words:?}, got {code:?}: {stdout}{stderr}"
         );
     }
     Ok(())
+}
+
+/// An installer writes the kubeconfig after the recorder has started.
+fn late_kubeconfig(lab: &Lab) -> Result<()> {
+    let (cp, webhook) = (lab.cp(), Webhook::install(lab, Spec::DEFAULT)?);
+    let late = cp.dir().join("late.conf");
+    let mut recorder = lab.start_recorder(cp, tracer("record").arg("--kubeconfig").arg(&late))?;
+    recorder.await_ready()?;
+    webhook.passes()?;
+    recorder.settle()?;
+    std::fs::rename(
+        cp.write("late.new", std::fs::read(lab.kubeconfig(cp)?)?)?,
+        &late,
+    )?;
+    recorder.daemon.until_logged("watching the API")?;
+    let log = recorder.daemon.log();
+    ensure!(
+        log.matches("late.conf does not exist").count() == 1,
+        "expected one message:\n{log}"
+    );
+    let trace = recorder.stop()?;
+    let (gaps, connections) = (trace.gaps("api")?, trace.connections()?);
+    ensure!(
+        matches!(&gaps[..], [gap] if gap["until"].is_string()),
+        "{gaps:?}"
+    );
+    ensure!(
+        matches!(&connections[..], [it] if it["service"] == webhook.id()),
+        "{connections:?}"
+    );
+    trace.explain()?.healthy()
+}
+
+/// `record -- COMMAND` holds the command's calls, however soon it ends, and gives its status.
+fn around_a_command(lab: &Lab) -> Result<()> {
+    let (cp, webhook) = (lab.cp(), Webhook::install(lab, Spec::DEFAULT)?);
+    let subject = cp.write("subject.json", webhook.subject().to_string())?;
+    let _fault = cp.stage_address("cilium_host", webhook.pod_ip())?;
+    let record = |output: &Path, words: &[&str]| -> Result<Option<i32>> {
+        let mut record = lab.client(workspace::tracer())?;
+        record
+            .args(["record", "--output"])
+            .arg(output)
+            .arg("--")
+            .args(words);
+        Ok(cp.output(&mut record)?.status.code())
+    };
+    let trace = Trace::new(lab.artifact("jsonl"));
+    let script = format!(
+        "kubectl create --dry-run=server --filename {} || exit 7",
+        subject.display()
+    );
+    let (null, unwritable) = (Path::new("/dev/null"), Path::new("/sys/trace.jsonl"));
+    let codes = [
+        record(&trace.path, &["sh", "-c", &script])?,
+        record(null, &["true"])?,
+        record(null, &["sh", "-c", "kill -KILL $$"])?,
+        record(null, &["absent"])?,
+        record(unwritable, &["true"])?,
+    ];
+    ensure!(
+        codes == [7, 0, 137, 127, 125].map(Some),
+        "it exited with {codes:?}"
+    );
+    trace
+        .explain()?
+        .failure("address-collision")?
+        .proven()
+        .map(drop)
 }
 
 /// The user may read nothing. The connections are still recorded, and the rest is a gap.

@@ -1,5 +1,6 @@
 //! The cluster's history, from watches. They connect when an apiserver appears, and outlive its restarts.
 
+pub mod access;
 mod client;
 mod request;
 mod session;
@@ -25,6 +26,8 @@ use session::Session;
 
 /// A starting apiserver refuses everybody until its authorizer has synced.
 const RBAC_GRACE: Duration = Duration::from_secs(2);
+/// First lists that take longer are a gap. Quicker ones arrive before any connection is judged.
+const SLOW_START: Duration = Duration::from_secs(1);
 
 /// The handle to the watches' thread.
 pub struct Watches {
@@ -95,6 +98,7 @@ impl Worker {
     async fn run(mut self, mut asked: mpsc::Receiver<IpAddr>) {
         let mut session = Session::new();
         let mut known = None;
+        let (began, slow) = (Time::now(), tokio::time::Instant::now() + SLOW_START);
         loop {
             let (client, id) = self.connect().await;
             if known
@@ -121,7 +125,11 @@ impl Worker {
                     session.warn_of_rbac();
                     self.in_sync().await;
                 }
+                let starting = self.outage.is_none() && !*self.starting.borrow();
                 tokio::select! {
+                    () = tokio::time::sleep_until(slow), if starting => {
+                        self.open_gap(began, "the first lists were still coming in".to_owned()).await;
+                    }
                     Some((id, time, news)) = session.news.recv() => {
                         if let Err(lost) = session.handle(id, time, news) {
                             break lost;
@@ -160,6 +168,11 @@ impl Worker {
             warn!("{reason}; {remedy}");
             remedy.clone_into(&mut self.complaint);
         }
+        self.open_gap(since, reason).await;
+        self.starting.send_replace(true);
+    }
+
+    async fn open_gap(&mut self, since: Time, reason: String) {
         if self.outage.is_none() {
             let gap = Gap {
                 time: Time::now(),
@@ -168,7 +181,6 @@ impl Worker {
             self.facts.deliver(Record::Gap(gap.clone())).await;
             self.outage = Some(gap);
         }
-        self.starting.send_replace(true);
     }
 
     /// Tries until an apiserver answers. The id is None where RBAC hides it.
@@ -194,7 +206,7 @@ impl Worker {
                     }
                     Some((_, url, Err(error))) => (
                         format!("cannot use the API at {url} ({error})"),
-                        remedy(&error),
+                        remedy(&error).unwrap_or("waiting for it"),
                     ),
                     None => match &self.cluster.kubeconfig {
                         Some(path) => (
@@ -246,14 +258,15 @@ async fn first_to_answer(
     first
 }
 
-fn remedy(error: &ApiError) -> &'static str {
+/// None where waiting may help.
+fn remedy(error: &ApiError) -> Option<&'static str> {
     match error {
-        ApiError::Status(401, _) => {
-            "it does not accept the credentials: pass this cluster's kubeconfig with --kubeconfig FILE"
-        }
-        ApiError::Transport(reason) if reason.contains("certificate") => {
-            "its certificate does not match the kubeconfig: pass this cluster's with --kubeconfig FILE"
-        }
-        _ => "waiting for it",
+        ApiError::Status(401, _) => Some(
+            "it does not accept the credentials: pass this cluster's kubeconfig with --kubeconfig FILE",
+        ),
+        ApiError::Transport(reason) if reason.contains("certificate") => Some(
+            "its certificate does not match the kubeconfig: pass this cluster's with --kubeconfig FILE",
+        ),
+        _ => None,
     }
 }

@@ -34,6 +34,19 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    fn transport(error: anyhow::Error) -> Self {
+        let cause = error.root_cause();
+        // rustls words a server's sudden end as an attack, with a link to its manual.
+        let cut = cause
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|cause| cause.kind() == std::io::ErrorKind::UnexpectedEof);
+        Self::Transport(if cut {
+            "the connection was cut".to_owned()
+        } else {
+            cause.to_string()
+        })
+    }
+
     pub fn status(&self) -> Option<u16> {
         match self {
             Self::Status(code, _) => Some(*code),
@@ -46,14 +59,14 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Status(status.code, status.message),
-            other => Self::Transport(anyhow::Error::from(other).root_cause().to_string()),
+            other => Self::transport(other.into()),
         }
     }
 }
 
 impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
-        Self::Transport(anyhow::Error::from(error).root_cause().to_string())
+        Self::transport(error.into())
     }
 }
 
@@ -109,6 +122,13 @@ impl Scope {
                 None => return Ok(page.revision),
             }
         }
+    }
+
+    /// Whether these credentials may list and watch it.
+    pub async fn try_reading(&self, client: &Client) -> Result<(), ApiError> {
+        let first = get(client, &self.url(&[("limit", "1")]), IDENTIFY_TIMEOUT).await?;
+        let revision = self.resource.parse_page(&first)?.revision;
+        self.watch(client, &revision, 1).await.map(drop)
     }
 
     /// The lines of a watch that the server will end after `seconds`.

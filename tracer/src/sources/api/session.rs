@@ -177,7 +177,7 @@ impl Session {
             self.warned = self.forbidden.len();
             let resources = Vec::from_iter(self.forbidden.iter().copied()).join(", ");
             warn!(
-                "RBAC forbids reading {resources}; recording goes on without them. Grant get, list and watch on them: \
+                "RBAC forbids reading {resources}; recording goes on without them. Grant list and watch on them: \
                  the ClusterRole in deploy/ has all that is needed"
             );
         }

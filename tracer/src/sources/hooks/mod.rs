@@ -16,12 +16,11 @@ use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
 use aya::programs::{CgroupAttachMode, CgroupSkbAttachType, Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use tokio::io::unix::AsyncFd;
 use tracing::Level;
 use webhook_tracer_common::{Comm, counter};
 
 use super::cgroups::{Cgroup, CgroupId};
-use super::processes;
+use super::{Readiness, processes};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("hooks.o");
 
@@ -42,10 +41,17 @@ const HOOKS: [&str; 9] = [
 /// The sizes of the maps. Tests shrink them to see what a full one does.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Sizes {
-    #[arg(long, hide = true, default_value_t = 2 << 20)]
+    #[arg(long, hide = true, default_value_t = Self::USUAL.ring_bytes)]
     pub ring_bytes: u32,
-    #[arg(long, hide = true, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, hide = true, default_value_t = Self::USUAL.map_entries, value_parser = clap::value_parser!(u32).range(1..))]
     pub map_entries: u32,
+}
+
+impl Sizes {
+    pub const USUAL: Self = Self {
+        ring_bytes: 2 << 20,
+        map_entries: 1024,
+    };
 }
 
 /// Programs on a cgroup, until this is dropped.
@@ -62,7 +68,8 @@ pub struct Losses {
 
 pub struct Hooks {
     ebpf: Ebpf,
-    ring: AsyncFd<RingBuf<MapData>>,
+    ring: RingBuf<MapData>,
+    readiness: Readiness,
     flush_log: Box<dyn FnMut()>,
     counters: PerCpuArray<MapData, u64>,
     hooked: HashMap<MapData, u64, u8>,
@@ -77,14 +84,9 @@ impl Hooks {
     /// With no `names`, every process in a hooked cgroup is traced.
     pub fn load(names: &[String], sizes: Sizes) -> Result<Self> {
         Self::try_load(names, sizes).map_err(|error| {
-            // A verifier's log runs to megabytes, and ends with its reason.
-            let text = format!("{error:#}");
-            tracing::debug!("{text}");
-            let reason = text.lines().rev().find(|line| !line.is_empty() && !line.starts_with(['p', 's', 'v', ':']));
             anyhow!(
-                "cannot load the eBPF programs: {}. They need a kernel with CONFIG_CGROUP_BPF, and root outside any user \
-                 namespace; in a pod, set privileged: true",
-                reason.unwrap_or(&text)
+                "cannot load the eBPF programs: {error:#}. They need a kernel with CONFIG_CGROUP_BPF, and root outside any \
+                 user namespace; in a pod, set privileged: true"
             )
         })
     }
@@ -113,7 +115,7 @@ impl Hooks {
                 Program::SockOps(program) => program.load(),
                 _ => bail!("{name} has an unexpected type"),
             };
-            loaded.with_context(|| name.to_owned())?;
+            loaded.map_err(in_one_line).context(name.to_owned())?;
         }
         let mut known: HashMap<_, Comm, u8> = take(&mut ebpf, "NAMES")?;
         for name in names.iter().map(|name| processes::comm(name)) {
@@ -122,11 +124,10 @@ impl Hooks {
             known.insert(comm, 1, 0)?;
         }
         let logger = logs.then(|| EbpfLogger::init(&mut ebpf)).transpose()?;
+        let ring: RingBuf<MapData> = take(&mut ebpf, "EVENTS")?;
         Ok(Self {
-            ring: AsyncFd::with_interest(
-                take(&mut ebpf, "EVENTS")?,
-                tokio::io::Interest::READABLE,
-            )?,
+            readiness: Readiness::of(&ring)?,
+            ring,
             flush_log: match logger {
                 Some(mut logger) => Box::new(move || logger.flush()),
                 None => Box::new(|| {}),
@@ -224,20 +225,32 @@ impl Hooks {
 
     /// Waits until there may be events.
     pub async fn readable(&self) {
-        if let Ok(mut ready) = self.ring.readable().await {
-            ready.clear_ready();
-        }
+        self.readiness.news().await;
     }
 
     /// After None, the kernel wakes [`Self::readable`] for the next one.
     pub fn next_event(&mut self) -> Option<Event> {
-        while let Some(entry) = self.ring.get_mut().next() {
+        while let Some(entry) = self.ring.next() {
             if let Some(event) = Event::decode(&entry) {
                 return Some(event);
             }
         }
         (self.flush_log)();
         None
+    }
+}
+
+/// A verifier's log runs to megabytes, so it goes to the debug log.
+fn in_one_line(error: ProgramError) -> anyhow::Error {
+    match error {
+        ProgramError::LoadError {
+            io_error,
+            verifier_log,
+        } => {
+            tracing::debug!("{verifier_log}");
+            anyhow!("{io_error} (WEBHOOK_TRACER_LOG=debug shows the verifier's log)")
+        }
+        other => other.into(),
     }
 }
 
