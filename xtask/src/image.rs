@@ -66,10 +66,21 @@ pub fn build(options: &Options) -> Result<PathBuf> {
     Ok(path)
 }
 
+fn triple(target: Option<&str>) -> String {
+    target.map_or_else(
+        || format!("{}-unknown-linux-gnu", env::consts::ARCH),
+        String::from,
+    )
+}
+
+/// Where [`build_static`] leaves it.
+pub fn static_binary(target: Option<&str>) -> PathBuf {
+    workspace::target().join(Path::new(&triple(target)).join("release").join(BINARY))
+}
+
 /// Builds the release binary that needs no libraries, and returns its path.
 pub fn build_static(target: Option<&str>) -> Result<PathBuf> {
-    let host = format!("{}-unknown-linux-gnu", env::consts::ARCH);
-    let target = target.unwrap_or(&host);
+    let target = &triple(target);
     progress(format!(
         "building a static {BINARY} for {target}; the first time takes minutes"
     ));
@@ -86,7 +97,7 @@ pub fn build_static(target: Option<&str>) -> Result<PathBuf> {
             ])
             .env("RUSTFLAGS", STATIC),
     )?;
-    Ok(workspace::target().join(Path::new(target).join("release").join(BINARY)))
+    Ok(static_binary(Some(target)))
 }
 
 struct Image {

@@ -23,6 +23,7 @@ use clap::builder::PossibleValuesParser;
 
 use self::rig::Rig;
 use crate::{
+    image,
     lab::{self, Dataplane, Kubelets, Lab, Shape},
     tools::{self, Tool},
     workspace::{self, progress},
@@ -70,26 +71,28 @@ pub struct Options {
     /// The rows to measure [default: all]
     #[arg(value_parser = PossibleValuesParser::new(ROWS.map(|row| row.name)))]
     rows: Vec<String>,
-    /// Measure target/release/webhook-tracer as it is, or the binary in $WEBHOOK_TRACER_BIN
+    /// Measure the image's binary as it was last built, or the binary in $WEBHOOK_TRACER_BIN
     #[arg(long)]
     no_build: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     lab::require_root()?;
-    let release = workspace::target().join("release");
     if !options.no_build {
+        if env::var_os(workspace::BINARY_VARIABLE).is_none() {
+            image::build_static(None)?;
+        }
         // xtask is the load and the webhook, and a slow baseline would hide the tracer's cost.
-        progress("building webhook-tracer and xtask for release");
-        workspace::run(workspace::cargo().args(["build", "--release"]))?;
-        let mut optimised = tools::command(release.join("xtask"));
+        progress("building xtask for release");
+        workspace::run(workspace::cargo().args(["build", "--release", "--package", "xtask"]))?;
+        let mut optimised = tools::command(workspace::target().join("release/xtask"));
         optimised.args(["bench", "--no-build"]).args(&options.rows);
         return Err(optimised.exec().into());
     }
     tools::ensure(&[tools::LAB, &TOOLS].concat())?;
     let tracer: PathBuf = match env::var_os(workspace::BINARY_VARIABLE) {
         Some(_) => workspace::tracer(),
-        None => release.join("webhook-tracer"),
+        None => image::static_binary(None),
     };
     println!("{}", hardware()?);
     let shape = Shape {

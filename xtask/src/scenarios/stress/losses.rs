@@ -42,14 +42,16 @@ impl<'a> Bench<'a> {
     /// Starts a recorder whose command line ends with this shell text.
     fn start(&self, tail: &str) -> Result<Recorder> {
         let cp = self.lab.cp();
-        let script = format!(
-            r#"root=$(findmnt -n -t cgroup2 -o TARGET); exec "$@" --cgroup $root/{CGROUP} --process kube-apiserver {tail}"#
-        );
+        let script = format!(r#"exec "$@" {tail}"#);
         let mut record = command("sh");
         record.args(["-c", &script, "sh"]).arg(workspace::tracer());
         record
             .args(["record", "--kubeconfig"])
             .arg(self.lab.kubeconfig(cp)?);
+        let apiserver = self.lab.apiserver(|daemon| daemon.cgroup().to_owned());
+        for cgroup in [apiserver.context("no apiserver")?, cp.cgroup().join(CGROUP)] {
+            record.arg("--cgroup").arg(cp.own_view_of(&cgroup)?);
+        }
         self.lab.start_recorder(cp, &mut record)
     }
 
@@ -160,12 +162,25 @@ pub fn frozen_with_full_ring(lab: &Lab) -> Result<()> {
     bench.lost_some(&recorder.stop()?, flooded + calls + 1)
 }
 
+/// A new connection needs no room in a map. One that is older than the recorder does.
 pub fn full_maps(lab: &Lab) -> Result<()> {
+    const OLDER: u64 = 100;
     let bench = Bench::new(lab)?;
+    let to = bench.target.webhook.frontend();
+    let hold = format!(
+        "for _ in $(seq {OLDER}); do exec {{fd}}<>/dev/tcp/{}/{}; done; echo held; exec sleep 600",
+        to.ip(),
+        to.port()
+    );
+    let mut holder = lab.cp().daemon_in(
+        &format!("{CGROUP}/holder"),
+        command("bash").args(["-ec", &hold]),
+    )?;
+    holder.until_logged("held")?;
     let mut recorder = bench.record("--map-entries 16")?;
     let (flooded, calls) = undisturbed(&bench.webhook, || bench.flood(4000, 500))?;
     still_records(&mut recorder, &bench.webhook)?;
-    bench.lost_some(&recorder.stop()?, flooded + calls + 1)
+    bench.lost_some(&recorder.stop()?, OLDER + flooded + calls + 1)
 }
 
 pub fn full_disk_and_stalled_reader(lab: &Lab) -> Result<()> {

@@ -45,7 +45,15 @@ pub fn scenarios() -> Vec<Scenario> {
 
 fn connections_to(trace: &Trace, webhook: &Webhook) -> Result<Vec<Value>> {
     let mut connections = trace.connections()?;
-    connections.retain(|it| it["dialled"] == webhook.frontend().to_string());
+    let asked_for = |it: &Value| {
+        it[if it["adopted"] == true {
+            "socket"
+        } else {
+            "dialled"
+        }]
+        .clone()
+    };
+    connections.retain(|it| asked_for(it) == webhook.frontend().to_string());
     Ok(connections)
 }
 
