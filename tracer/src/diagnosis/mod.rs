@@ -2,13 +2,22 @@
 
 mod coverage;
 pub mod errors;
+mod judge;
+mod ledger;
 mod live;
+mod risks;
 
 pub use live::Live;
 
-use crate::finding::{REPORT_VERSION, Report};
-use crate::timeline::Timeline;
+use crate::causes::{Precedents, dns_failure};
+use crate::finding::{Finding, REPORT_VERSION, Report};
+use crate::timeline::{Cluster, Timeline};
 use crate::trace::Span;
+use judge::Judge;
+use ledger::Ledger;
+
+/// The default of `--tolerate`.
+const TOLERATE: Span = Span::from_secs(30);
 
 pub struct Options {
     /// How long the ordinary noise of a start may last and still be transient.
@@ -21,61 +30,71 @@ pub struct Diagnosis {
     pub blame: Vec<Vec<Option<u32>>>,
 }
 
-pub fn diagnose(timeline: &Timeline, _options: &Options) -> Diagnosis {
+pub fn diagnose(timeline: &Timeline, options: &Options) -> Diagnosis {
+    let (mut findings, mut blame) = (Vec::new(), Vec::new());
+    for cluster in &timeline.clusters {
+        let first = findings.len();
+        let (incidents, mut blamed) = incidents(cluster, options);
+        blamed.iter_mut().flatten().for_each(|at| *at += first as u32);
+        blame.push(blamed);
+        let risks = risks::over_time(cluster, &incidents, options.tolerate);
+        findings.extend(incidents.into_iter().chain(risks));
+    }
     let report = Report {
         version: REPORT_VERSION,
-        findings: temp(timeline),
+        findings,
         coverage: coverage::of(timeline),
         errors: Vec::new(),
     };
-    let blame = timeline
-        .clusters
-        .iter()
-        .map(|cluster| vec![None; cluster.attempts.len()])
-        .collect();
-    Diagnosis { report, blame }
+    let mut diagnosis = Diagnosis { report, blame };
+    diagnosis.sort();
+    diagnosis
 }
 
-fn temp(timeline: &Timeline) -> Vec<crate::finding::Finding> {
-    use crate::causes::traps;
-    use crate::finding::*;
-    let mut all = Vec::new();
-    for c in &timeline.clusters {
-        let t = c.span().1;
-        let mut v = Vec::new();
-        for h in c.api.hooks(t) {
-            for r in traps::risks(c, h, t) {
-                v.push((h.webhook.target.service().cloned(), r));
-            }
-        }
-        for (_, r) in traps::cidr_overlap::risks(c, t) {
-            v.push((None, r));
-        }
-        for (service, r) in v {
-            all.push(Finding {
-                id: FindingId::of(r.cause, ""),
-                cause: r.cause,
-                class: r.cause.class(),
-                severity: Severity::Risk,
-                confidence: r.confidence,
-                cluster: None,
-                service,
-                webhooks: vec![],
-                observed_from: vec![],
-                culprit_node: r.culprit,
-                connections: 0,
-                first_seen: t,
-                last_seen: t,
-                healed_at: None,
-                hidden: None,
-                summary: r.summary,
-                evidence: r.evidence,
-                ruled_out: vec![],
-                fix: r.fix,
-                path: vec![],
-                examples: vec![],
-            });
+/// The findings that rest on connections and lookups, and each attempt's finding among them.
+fn incidents(cluster: &Cluster, options: &Options) -> (Vec<Finding>, Vec<Option<u32>>) {
+    let mut precedents = Precedents::default();
+    judge::note_precedents(&mut precedents, &cluster.attempts);
+    let (mut judge, mut ledger) = (Judge::new(cluster, &precedents), Ledger::default());
+    let mut hits = Vec::new();
+    for (index, attempt) in cluster.attempts.iter().enumerate() {
+        let Some(ruling) = judge.rule_on(attempt) else {
+            continue;
+        };
+        ledger.note_answers(attempt, &ruling);
+        if ruling.verdict.is_some() {
+            hits.push((ruling.time_of(attempt), index, ruling));
         }
     }
-    all
+    // A pooled connection can fail long after later ones were opened.
+    hits.sort_by_key(|(time, index, _)| (*time, *index));
+    let mut blame = vec![None; cluster.attempts.len()];
+    for (_, index, ruling) in hits {
+        blame[index] = ledger.add_connection(&cluster.attempts[index], &ruling);
+    }
+    for state in cluster.nodes.values() {
+        for failure in dns_failure::failures(cluster, &state.lookups) {
+            ledger.add_lookup(failure);
+        }
+    }
+    ledger.heal();
+    let findings = ledger.incidents.iter();
+    let findings = findings.map(|it| ledger.finding(it, cluster, options.tolerate));
+    (findings.collect(), blame)
+}
+
+impl Diagnosis {
+    /// Puts the worst first, and keeps each connection pointing at its finding.
+    fn sort(&mut self) {
+        let mut numbered: Vec<_> = self.report.findings.drain(..).enumerate().collect();
+        numbered.sort_by_key(|(_, it)| (it.severity, it.class, it.healed_at.is_some(), it.first_seen));
+        let mut moved_to = vec![0; numbered.len()];
+        for (new, (old, finding)) in (0..).zip(numbered) {
+            moved_to[old] = new;
+            self.report.findings.push(finding);
+        }
+        for blamed in self.blame.iter_mut().flatten().flatten() {
+            *blamed = moved_to[*blamed as usize];
+        }
+    }
 }

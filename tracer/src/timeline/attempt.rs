@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::outcome::{Fault, Outcome, Progress};
 use crate::trace::{
-    ApiserverId, Connection, ConnectionId, ConnectionState, Dialled, Interface, Listener, NodeName,
+    ApiserverId, Connection, ConnectionId, ConnectionState, Dialled, Icmp, Interface, Listener, NodeName,
     ObjectName, ProxyExchange, Route, Socket, Span, Time, Wire,
 };
 
@@ -28,6 +28,7 @@ pub struct Shape {
     pub tls: bool,
     pub sni: Option<String>,
     pub proxy: Option<ProxyExchange>,
+    pub icmp: Option<Icmp>,
     pub adopted: bool,
     pub progress: Progress,
     /// What went wrong or, for a wait, may have: whether a wait failed the call depends on the webhook's timeout.
@@ -175,6 +176,7 @@ impl Attempts {
             tls: connection.tls,
             sni: connection.sni.clone(),
             proxy: connection.proxy.clone(),
+            icmp: connection.icmp,
             adopted: connection.adopted,
             progress: outcome.progress,
             fault: outcome.fault.map(|(fault, ..)| fault),

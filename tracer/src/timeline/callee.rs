@@ -161,7 +161,8 @@ impl Cluster {
         })
     }
 
-    fn resolved(&self, shape: &Shape, host: &str, address: IpAddr) -> bool {
+    /// Whether the connection's node had looked `host` up and got `address`.
+    pub fn resolved(&self, shape: &Shape, host: &str, address: IpAddr) -> bool {
         let lookups = self
             .nodes
             .get(&shape.node)

@@ -42,8 +42,10 @@ pub enum Fault {
     Rejected {
         errno: i32,
     },
-    /// SYNs got no answer, or a late one.
-    SynUnanswered,
+    /// SYNs got no answer, or a late one. `left`: an unanswered one passed the egress hook.
+    SynUnanswered {
+        left: bool,
+    },
     ProxyRefused,
     /// The server's first bytes are not TLS.
     NotTls,
@@ -66,7 +68,11 @@ pub enum Fault {
     },
     /// A request was acknowledged and not answered.
     Unanswered,
-    /// The same, if the one small burst that followed it was session tickets.
+    /// The end of a reply arrived, and these many bytes before it did not.
+    ReplyIncomplete {
+        missing: u32,
+    },
+    /// A request was unanswered, if the one small burst that followed it was session tickets.
     PerhapsUnanswered,
     /// The apiserver cancelled an unanswered HTTP/2 call.
     Cancelled,
@@ -81,10 +87,11 @@ impl Fault {
         use Fault::*;
         matches!(
             self,
-            SynUnanswered
+            SynUnanswered { .. }
                 | HandshakeStalled { .. }
                 | Unacknowledged { .. }
                 | Unanswered
+                | ReplyIncomplete { .. }
                 | PerhapsUnanswered
                 | Cancelled
         )
@@ -95,7 +102,8 @@ impl Fault {
             Self::NoSyn => "connect failed at once",
             Self::Refused => "refused",
             Self::Rejected { .. } => "rejected",
-            Self::SynUnanswered => "SYNs unanswered",
+            Self::SynUnanswered { .. } => "SYNs unanswered",
+            Self::ReplyIncomplete { .. } => "reply incomplete",
             Self::ProxyRefused => "refused by the proxy",
             Self::NotTls => "not TLS",
             Self::HandshakeRefused => "handshake refused",
@@ -189,7 +197,8 @@ impl Reader<'_> {
         let it = self.connection;
         if let Some(connected) = it.connected_us {
             // A dial outlives the call that started it, and may yet succeed.
-            self.fault(Fault::SynUnanswered, Span::ZERO, connected);
+            let left = it.syns > 1;
+            self.fault(Fault::SynUnanswered { left }, Span::ZERO, connected);
             self.outcome.progress = Progress::Connected;
             return Some(());
         }
@@ -200,7 +209,7 @@ impl Reader<'_> {
             },
             (None, Some(errno)) if errno != libc::ETIMEDOUT => Fault::Rejected { errno },
             _ if it.socket.is_none() && it.closed_us.is_some() => Fault::NoSyn,
-            _ => Fault::SynUnanswered,
+            _ => Fault::SynUnanswered { left: it.syns > 0 },
         };
         self.fault(fault, Span::ZERO, self.end);
         None
@@ -359,7 +368,11 @@ impl Reader<'_> {
             let reset = it
                 .reset_us
                 .is_some_and(|reset| it.peer_closed_us.is_none_or(|closed| reset < closed));
-            self.silence(since, Fault::Unanswered, Fault::ClosedMidCall { reset });
+            let waiting = match it.missing {
+                0 => Fault::Unanswered,
+                missing => Fault::ReplyIncomplete { missing },
+            };
+            self.silence(since, waiting, Fault::ClosedMidCall { reset });
         } else if Some(last_reply) == first_inbound && !it.h2 && self.peer_left().is_none() {
             let goodbye = after
                 .iter()

@@ -64,6 +64,9 @@ pub struct Connection {
     /// The error that connect reported to the apiserver.
     #[serde(default, skip_serializing_if = "is_default")]
     pub errno: Option<i32>,
+    /// The ICMP error behind `errno`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub icmp: Option<Icmp>,
     /// The largest segment that the socket would send.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mss: Option<u32>,
@@ -117,6 +120,14 @@ pub enum ConnectionState {
     Failed,
     #[serde(other)]
     Other,
+}
+
+/// An ICMP or ICMPv6 "destination unreachable" that quotes a connection's SYN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Icmp {
+    pub from: IpAddr,
+    /// ICMPv6's code if `from` is an IPv6 address.
+    pub code: u8,
 }
 
 /// Data that went one way without a pause. A short write, such as a TLS alert, stands alone.

@@ -2,17 +2,18 @@
 //! need no call to be seen. A rule that lacks the objects it reads says nothing.
 
 mod address_collision;
-mod ca_bundle;
+pub(super) mod ca_bundle;
 pub mod cidr_overlap;
 mod host_port_collision;
 mod node_ports;
 mod numeric_target_port;
 pub mod proxied;
-mod selector_overlap;
-mod wrong_target_port;
+pub(super) mod selector_overlap;
+pub(super) mod wrong_target_port;
 
 use std::collections::BTreeSet;
 
+use super::words::{some_of, workload_of};
 use crate::finding::{Cause, Confidence, Evidence};
 use crate::timeline::{Backend, Cluster, Hook};
 use crate::trace::{NodeName, ObjectName, Pod, Service, ServicePort, TargetPort, Time};
@@ -111,24 +112,5 @@ impl<'a> Outlook<'a> {
             ports.insert(*number);
         }
         ports
-    }
-}
-
-/// `Deployment/name`, or `pod name` for one that no workload owns.
-fn workload_of(name: &ObjectName, pod: &Pod) -> String {
-    match &pod.workload {
-        // A static pod's owner is its Node.
-        Some(workload) if !workload.starts_with("Node/") => workload.clone(),
-        _ => format!("pod {}", name.name()),
-    }
-}
-
-/// The first few, and how many more there are.
-fn some_of(items: impl IntoIterator<Item: ToString>) -> String {
-    const SHOWN: usize = 3;
-    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
-    match items.len().checked_sub(SHOWN) {
-        None | Some(0 | 1) => items.join(", "),
-        Some(more) => format!("{} and {more} more", items[..SHOWN].join(", ")),
     }
 }

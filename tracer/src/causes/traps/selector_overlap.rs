@@ -49,7 +49,7 @@ pub(super) fn risk(outlook: &Outlook<'_>) -> Option<Risk> {
 }
 
 /// Replicas, or a workload and its canary: the same containers, under a name that extends the other's.
-fn are_copies(one: &Pod, other: &Pod) -> bool {
+pub fn are_copies(one: &Pod, other: &Pod) -> bool {
     fn name(pod: &Pod) -> &str {
         let workload = pod
             .workload

@@ -6,13 +6,13 @@ use crate::finding::{Cause, Confidence, Evidence, EvidenceKind};
 use crate::trace::{ContainerPort, ObjectName, Pod, TargetPort};
 
 /// The default of controller-runtime's webhook server.
-const USUAL_PORT: u16 = 9443;
+pub const USUAL_PORT: u16 = 9443;
 
-fn is_for_webhook(name: &str) -> bool {
+pub fn is_for_webhook(name: &str) -> bool {
     ["hook", "admission"].iter().any(|word| name.contains(word))
 }
 
-fn is_for_monitoring(name: &str) -> bool {
+pub fn is_for_monitoring(name: &str) -> bool {
     !is_for_webhook(name)
         && ["metric", "health", "probe", "pprof"]
             .iter()
@@ -32,7 +32,7 @@ pub(super) fn risk(outlook: &Outlook<'_>) -> Option<Risk> {
         .find_map(|(name, pod)| monitoring_port(outlook, name, pod))
 }
 
-fn declared(name: &ObjectName, pod: &Pod) -> Evidence {
+pub fn declared(name: &ObjectName, pod: &Pod) -> Evidence {
     let label = |port: &ContainerPort| match port.name.as_str() {
         "" => port.port.to_string(),
         name => format!("{} ({name})", port.port),

@@ -143,7 +143,7 @@ fn failed_alike(shape: &Shape, symptom: Symptom) -> bool {
                     errno: EPERM | EACCES | EINVAL
                 }
         ),
-        Symptom::ConnectTimeout => fault == SynUnanswered,
+        Symptom::ConnectTimeout => matches!(fault, SynUnanswered { .. }),
         Symptom::HandshakeTimeout => {
             matches!(fault, HandshakeStalled { .. } | Unacknowledged { .. })
         }

@@ -69,7 +69,7 @@ pub fn account_for(errors: &[Given], timeline: &Timeline, diagnosis: &mut Diagno
         report.errors.push(reading);
     }
     report.findings.extend(unexplained.finish());
-    sort(diagnosis);
+    diagnosis.sort();
 }
 
 fn quote(given: &Given, time: Option<Time>) -> Evidence {
@@ -118,18 +118,4 @@ fn candidates(given: &Given, rivals: &[&Finding]) -> Vec<Candidate> {
             ),
         })
         .collect()
-}
-
-/// Puts the worst first again, and keeps each connection pointing at its finding.
-fn sort(diagnosis: &mut Diagnosis) {
-    let mut numbered: Vec<_> = diagnosis.report.findings.drain(..).enumerate().collect();
-    numbered.sort_by_key(|(_, finding)| finding.severity);
-    let mut moved_to = vec![0; numbered.len()];
-    for (new, (old, finding)) in (0..).zip(numbered) {
-        moved_to[old] = new;
-        diagnosis.report.findings.push(finding);
-    }
-    for blamed in diagnosis.blame.iter_mut().flatten().flatten() {
-        *blamed = moved_to[*blamed as usize];
-    }
 }

@@ -1,0 +1,125 @@
+//! Which nodes take an address for their own, and which lie on a connection's path.
+
+use std::net::IpAddr;
+
+use super::{Case, Identity};
+use crate::finding::{Evidence, EvidenceKind};
+use crate::timeline::Holding;
+use crate::trace::{Interface, NodeName, Span};
+
+/// An address's coming is heard of a little after it.
+const NOTICE: Span = Span::from_millis(50);
+
+pub struct Holder<'a> {
+    pub node: NodeName,
+    pub address: IpAddr,
+    pub place: Place<'a>,
+}
+
+pub enum Place<'a> {
+    /// That node's own trace has it.
+    Recorded(Holding<'a>),
+    /// A local route covers it, with or without an interface that has it.
+    Routed(Option<&'a Interface>),
+    /// A CiliumNode lists it as the router's.
+    Router,
+    /// The Node's status lists it.
+    Status,
+}
+
+impl Holder<'_> {
+    /// To follow "the address is".
+    pub fn place(&self) -> String {
+        let node = &self.node;
+        match &self.place {
+            Place::Recorded(Holding { interface, .. }) | Place::Routed(Some(interface)) => {
+                format!("on {node}'s {interface}")
+            }
+            Place::Routed(None) => format!("covered by a local route on {node}"),
+            Place::Router => format!("Cilium's router address on {node}"),
+            Place::Status => format!("an address of the Node {node}"),
+        }
+    }
+
+    /// The network that it is held with, such as `10.244.0.197/32 on cilium_host since 10:41:20`.
+    pub fn evidence(&self) -> Evidence {
+        let (kind, node) = (EvidenceKind::Node, &self.node);
+        match &self.place {
+            Place::Recorded(held) => {
+                let until = held.until.map(|end| format!(", until {}", end.clock()));
+                let (since, until) = (held.since.clock(), until.unwrap_or_default());
+                let remark = format!("on {node}'s {} since {since}{until}", held.interface);
+                Evidence::about(kind, held.address, remark).at(held.since)
+            }
+            Place::Router => {
+                let remark = format!("the CiliumNode {node} lists it for cilium_host");
+                Evidence::about(kind, self.address, remark)
+            }
+            _ => Evidence::about(kind, self.address, self.place()),
+        }
+    }
+}
+
+impl<'a> Case<'a> {
+    /// The nodes that had `address` at the connection, each once, by its best witness.
+    pub fn holders(&self, address: IpAddr) -> Vec<Holder<'a>> {
+        let (api, time) = (&self.cluster.api, self.time);
+        let recorded = self.cluster.nodes.iter().filter_map(|(node, state)| {
+            let ran = (self.cluster.recordings_of(node)).any(|it| it.ran_at(time));
+            let held = state.holder(address, time, time + NOTICE).filter(|_| ran)?;
+            Some((node.clone(), Place::Recorded(held)))
+        });
+        let is_destination = self.destination().is_some_and(|it| it.ip() == address);
+        let routed = (is_destination && self.is_local()).then(|| {
+            let owner = self.shape.route.as_ref().and_then(|it| it.owner.as_ref());
+            (self.node.clone(), Place::Routed(owner))
+        });
+        let routers = api.cilium_nodes.at(time);
+        let routers = routers.filter(|(_, node)| node.router_addresses.contains(&address));
+        let routers = routers.map(|(name, _)| (NodeName::new(name.as_ref()), Place::Router));
+        let stated = api.node_with(address, time);
+        let stated = stated.map(|name| (NodeName::new(name.as_ref()), Place::Status));
+
+        let mut holders: Vec<Holder<'a>> = Vec::new();
+        for (node, place) in recorded.chain(routed).chain(routers).chain(stated) {
+            // The hooks saw where the packets went, whatever the lists say of this node.
+            let left = node == *self.node && is_destination && self.shape.wire.is_some() && !self.is_local();
+            if !left && holders.iter().all(|known| known.node != node) {
+                holders.push(Holder {
+                    node,
+                    address,
+                    place,
+                });
+            }
+        }
+        holders
+    }
+
+    /// Whether it is an address by which the cluster knows a node.
+    pub fn is_node_address(&self, address: IpAddr) -> bool {
+        let mut apiservers = self.cluster.apiservers.values();
+        self.cluster.api.node_with(address, self.time).is_some()
+            || apiservers.any(|it| it.settings.advertise_address == Some(address))
+    }
+
+    /// The node that packets were handed to.
+    pub fn next_hop(&self) -> Option<NodeName> {
+        let route = self.shape.route.as_ref()?;
+        let holders = self.holders(route.gateway?);
+        holders.into_iter().next().map(|holder| holder.node)
+    }
+
+    /// Whether the connection is known to have passed through `node`.
+    pub fn passes_through(&self, node: &NodeName) -> bool {
+        if self.is_local() {
+            return node == self.node;
+        }
+        let home = self.endpoint().and_then(|it| it.endpoint.node.as_ref());
+        let addressed = self.destination().and_then(|to| self.cluster.api.node_with(to.ip(), self.time));
+        node != self.node
+            && (home == Some(node)
+                || self.next_hop().as_ref() == Some(node)
+                || addressed.is_some_and(|it| it.as_ref() == node.as_ref())
+                || self.identity == Some(Identity::Node(node.clone())))
+    }
+}

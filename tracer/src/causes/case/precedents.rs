@@ -1,0 +1,53 @@
+//! What other connections in the trace show to work.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
+
+use crate::timeline::{Progress, Shape};
+use crate::trace::{NodeName, ObjectName};
+
+/// A recorder that runs for months meets ever new pods.
+const MOST: usize = 4096;
+
+/// For each Service, where handshakes were completed, and from which node.
+#[derive(Default)]
+pub struct Precedents(HashMap<ObjectName, HashSet<(NodeName, SocketAddr)>>);
+
+impl Precedents {
+    pub fn note(&mut self, shape: &Shape) {
+        let named = || ObjectName::of_service_host(shape.sni.as_deref()?);
+        if shape.progress >= Progress::Secured
+            && shape.proxy.is_none()
+            && let Some(wire) = shape.wire
+            && let Some(service) = shape.service.clone().or_else(named)
+        {
+            let known = self.0.entry(service).or_default();
+            if known.len() >= MOST {
+                known.clear();
+            }
+            known.insert((shape.node.clone(), *wire));
+        }
+    }
+
+    /// The ports at `address` on which the Service's webhook has answered.
+    pub fn ports(&self, service: &ObjectName, address: IpAddr) -> Vec<u16> {
+        let all = self.0.get(service).into_iter().flatten();
+        let there = all.filter(|(_, known)| known.ip() == address);
+        let mut ports: Vec<u16> = there.map(|(_, known)| known.port()).collect();
+        ports.sort_unstable();
+        ports.dedup();
+        ports
+    }
+
+    pub fn worked(&self, service: &ObjectName, address: SocketAddr) -> bool {
+        self.ports(service, address.ip()).contains(&address.port())
+    }
+
+    /// The Services that `node` has reached, each with the address that the packets left it with.
+    pub fn from(&self, node: &NodeName) -> impl Iterator<Item = (&ObjectName, SocketAddr)> {
+        self.0.iter().flat_map(move |(service, known)| {
+            let own = known.iter().filter(move |(from, _)| from == node);
+            own.map(move |(_, address)| (service, *address))
+        })
+    }
+}

@@ -1,0 +1,21 @@
+//! `closed-mid-call`: the server closed or reset the connection with a call outstanding.
+
+use super::{fate, server};
+use crate::causes::Verdict;
+use crate::causes::case::Case;
+use crate::finding::Cause;
+use crate::timeline::Fault;
+
+pub fn rule(case: &Case<'_>) -> Option<Verdict> {
+    let (what, proven) = match case.fault? {
+        Fault::ClosedMidCall { reset: false } => ("closed while a request was outstanding", true),
+        Fault::ClosedMidCall { reset: true } => ("reset while a request was outstanding", true),
+        // Whoever closed had yet to show a certificate.
+        Fault::HandshakeClosed => ("closed from the far side during the TLS handshake", false),
+        _ => return None,
+    };
+    let summary = format!("The connection to {} was {what}.", server(case));
+    let fix = "Read the server's log for that moment: look for a panic, an OOM kill, a write timeout, a demand for a client certificate, \
+               or a shutdown that does not drain.";
+    Some(Verdict::new(Cause::ClosedMidCall, summary, fix).proven_if(proven).showing(fate(case)))
+}
