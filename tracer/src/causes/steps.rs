@@ -11,10 +11,19 @@ use crate::timeline::{Backend, Fault, Progress};
 use crate::trace::RouteKind;
 
 pub(super) fn complete(case: &Case<'_>, mut verdict: Verdict) -> Verdict {
-    let steps = [dialled(case), socket(case), wire(case), route(case), answered(case), outcome(case)];
+    let steps = [
+        dialled(case),
+        socket(case),
+        wire(case),
+        route(case),
+        answered(case),
+        outcome(case),
+    ];
     verdict.evidence.extend(steps.into_iter().flatten());
     // The steps come first, in order, and the rest as the rule gave it.
-    verdict.evidence.sort_by_key(|it| it.kind.min(EvidenceKind::Config));
+    verdict
+        .evidence
+        .sort_by_key(|it| it.kind.min(EvidenceKind::Config));
     verdict.other_answered = case.other_answered();
     verdict.hidden = match case.fault {
         Some(_) if case.call.ignores_failure() => Some(Hidden::FailurePolicyIgnore),
@@ -47,20 +56,35 @@ pub(super) fn standing(case: &Case<'_>, address: SocketAddr) -> Option<String> {
         return Some("the Service's ClusterIP".into());
     }
     if let Some(backend) = listing.endpoint(address) {
-        let since = listing.ready_since(address).map(|at| format!(" since {}", at.clock()));
-        return Some(format!("a ready endpoint{}{}", since.unwrap_or_default(), whose(&backend)));
+        let since = listing
+            .ready_since(address)
+            .map(|at| format!(" since {}", at.clock()));
+        return Some(format!(
+            "a ready endpoint{}{}",
+            since.unwrap_or_default(),
+            whose(&backend)
+        ));
     }
     let mut text = match listing.left(address) {
-        Some((at, backend)) => format!("a ready endpoint only until {}{}", at.clock(), whose(&backend)),
+        Some((at, backend)) => format!(
+            "a ready endpoint only until {}{}",
+            at.clock(),
+            whose(&backend)
+        ),
         None => "not a ready endpoint of the Service".into(),
     };
     let others = case.cluster.api.services_at(address.ip(), listing.horizon);
-    let other = others.iter().find(|(name, it)| *name != listing.name && it.address == address);
+    let other = others
+        .iter()
+        .find(|(name, it)| *name != listing.name && it.address == address);
     if let Some(node) = case.cluster.api.node_with(address.ip(), case.time) {
         text += &format!("; an address of the Node {node}");
     } else if let Some((name, backend)) = other {
         text += &format!("; an endpoint of {name}{}", whose(backend));
-    } else if let Some((name, _)) = case.usurper().filter(|_| case.destination() == Some(address)) {
+    } else if let Some((name, _)) = case
+        .usurper()
+        .filter(|_| case.destination() == Some(address))
+    {
         text += &format!("; the address of the pod {name}");
     }
     Some(text)
@@ -77,7 +101,12 @@ fn dialled(case: &Case<'_>) -> Option<Evidence> {
         (None, Some(host)) => format!("for {host}"),
         (None, None) => "what the apiserver asked for".into(),
     };
-    Some(step(case, EvidenceKind::Dialled, *case.shape.dialled?, &otherwise))
+    Some(step(
+        case,
+        EvidenceKind::Dialled,
+        *case.shape.dialled?,
+        &otherwise,
+    ))
 }
 
 fn socket(case: &Case<'_>) -> Option<Evidence> {
@@ -89,7 +118,9 @@ fn socket(case: &Case<'_>) -> Option<Evidence> {
 fn wire(case: &Case<'_>) -> Option<Evidence> {
     let (wire, socket) = (*case.shape.wire?, case.shape.socket.map(|it| it.0));
     if case.is_untranslated() {
-        return Some(Evidence::about(EvidenceKind::Wire, wire, "still the ClusterIP").at(case.time));
+        return Some(
+            Evidence::about(EvidenceKind::Wire, wire, "still the ClusterIP").at(case.time),
+        );
     }
     (socket != Some(wire)).then(|| step(case, EvidenceKind::Wire, wire, "after NAT"))
 }
@@ -97,13 +128,22 @@ fn wire(case: &Case<'_>) -> Option<Evidence> {
 fn route_text(case: &Case<'_>) -> Option<(String, String)> {
     let (shape, node) = (case.shape, case.node);
     if case.is_local() {
-        return Some(("local, dev lo".into(), format!("delivered to {node} itself")));
+        return Some((
+            "local, dev lo".into(),
+            format!("delivered to {node} itself"),
+        ));
     }
     if case.was_held_back() && case.fault != Some(Fault::NoSyn) {
-        return Some(("not taken".into(), format!("the first SYN did not leave {node}")));
+        return Some((
+            "not taken".into(),
+            format!("the first SYN did not leave {node}"),
+        ));
     }
     let route = shape.route.as_ref();
-    let device = shape.device.as_ref().or(route.and_then(|it| it.device.as_ref()));
+    let device = shape
+        .device
+        .as_ref()
+        .or(route.and_then(|it| it.device.as_ref()));
     let gateway = route.and_then(|it| it.gateway);
     let value = match (route.map(|it| it.kind), device, gateway) {
         (Some(RouteKind::None), None, _) => "none".into(),
@@ -141,7 +181,11 @@ fn answerer(case: &Case<'_>) -> Option<String> {
     if case.failed_to_connect() {
         return None;
     }
-    let process = case.shape.listener.as_ref().and_then(|it| it.process.as_ref());
+    let process = case
+        .shape
+        .listener
+        .as_ref()
+        .and_then(|it| it.process.as_ref());
     match (process, &case.identity) {
         (Some(process), _) => Some(process.to_string()),
         (None, Some(Identity::Node(node))) => Some(format!("a server on {node}")),
@@ -157,7 +201,10 @@ fn answered(case: &Case<'_>) -> Option<Evidence> {
         None if case.is_webhook() => "the apiserver accepted its certificate".into(),
         None => format!("listens on {}", case.shape.listener.as_ref()?.address),
     };
-    let time = case.probe.filter(|_| case.certificate().is_some()).map(|it| it.time);
+    let time = case
+        .probe
+        .filter(|_| case.certificate().is_some())
+        .map(|it| it.time);
     Some(Evidence {
         time,
         ..Evidence::about(EvidenceKind::Answered, answerer(case)?, remark)
@@ -172,23 +219,34 @@ fn outcome(case: &Case<'_>) -> Option<Evidence> {
         Some(Fault::NoSyn) => "connect failed at once, before any SYN".into(),
         Some(Fault::Refused) => "the SYN was answered with a reset".into(),
         Some(Fault::Rejected { errno }) => {
-            format!("connect failed with \"{}\" after {waited}", errno_text(errno))
+            format!(
+                "connect failed with \"{}\" after {waited}",
+                errno_text(errno)
+            )
         }
         Some(Fault::SynUnanswered { .. }) => format!("no answer to the SYNs for {waited}"),
         Some(Fault::ProxyRefused) => "the proxy opened no tunnel".into(),
         Some(Fault::NotTls) => "the answer to the ClientHello was not TLS".into(),
         Some(Fault::HandshakeRefused) => "the server answered the ClientHello with an alert".into(),
         Some(Fault::HandshakeAborted) => "the apiserver aborted the handshake".into(),
-        Some(Fault::HandshakeClosed) => format!("the server closed the connection {waited} into the handshake"),
+        Some(Fault::HandshakeClosed) => {
+            format!("the server closed the connection {waited} into the handshake")
+        }
         Some(Fault::HandshakeStalled { .. }) => {
             format!("the ClientHello was acknowledged, and the handshake stalled for {waited}")
         }
-        Some(Fault::Unacknowledged { bytes, .. }) => format!("{bytes} bytes went unacknowledged for {waited}"),
+        Some(Fault::Unacknowledged { bytes, .. }) => {
+            format!("{bytes} bytes went unacknowledged for {waited}")
+        }
         Some(Fault::ReplyIncomplete { missing }) => {
-            format!("the reply's end arrived, but {missing} bytes before it did not within {waited}")
+            format!(
+                "the reply's end arrived, but {missing} bytes before it did not within {waited}"
+            )
         }
         Some(Fault::Unanswered | Fault::PerhapsUnanswered | Fault::Cancelled) => {
-            format!("the request was acknowledged, and unanswered when the apiserver gave up after {waited}")
+            format!(
+                "the request was acknowledged, and unanswered when the apiserver gave up after {waited}"
+            )
         }
         Some(Fault::ClosedMidCall { reset }) => {
             let verb = if reset { "reset" } else { "closed" };
@@ -203,47 +261,101 @@ fn path(case: &Case<'_>, verdict: &Verdict) -> Vec<Hop> {
     let Some(asked) = shape.dialled.map(|it| it.0).or(shape.socket.map(|it| it.0)) else {
         return Vec::new();
     };
-    let ready = case.endpoint().map(|it| vec![it]).or(case.listing.as_ref().map(|it| it.ready()));
+    let ready = case
+        .endpoint()
+        .map(|it| vec![it])
+        .or(case.listing.as_ref().map(|it| it.ready()));
     let endpoints = match ready.as_deref() {
         Some([]) | None => "a ready endpoint".into(),
         Some(ready) => some_of(ready.iter().map(|it| it.address)),
     };
     let socket = shape.socket.map(|it| it.0);
-    let balanced = socket.is_some_and(|it| it != asked) || case.programs_on_path().iter().any(|it| it.is_balancer());
-    let via_cluster_ip = case.listing.as_ref().is_some_and(|it| it.spec.cluster_ips.contains(&asked.ip()));
+    let balanced = socket.is_some_and(|it| it != asked)
+        || case.programs_on_path().iter().any(|it| it.is_balancer());
+    let via_cluster_ip = case
+        .listing
+        .as_ref()
+        .is_some_and(|it| it.spec.cluster_ips.contains(&asked.ip()));
     let intended = |translates: bool| match translates && via_cluster_ip {
         true => endpoints.clone(),
         false => "unchanged".to_owned(),
     };
     let actual = |from: Option<SocketAddr>, to: Option<SocketAddr>| {
-        to.map(|to| if Some(to) == from { "unchanged".into() } else { to.to_string() })
+        to.map(|to| {
+            if Some(to) == from {
+                "unchanged".into()
+            } else {
+                to.to_string()
+            }
+        })
     };
-    let socket_is_right = case.listing.as_ref().zip(socket).is_some_and(|(it, to)| it.endpoint(to).is_some());
+    let socket_is_right = case
+        .listing
+        .as_ref()
+        .zip(socket)
+        .is_some_and(|(it, to)| it.endpoint(to).is_some());
     let broken = match verdict.cause {
         Cause::Undetermined => None,
         Cause::Proxied | Cause::Tunnelled | Cause::ServiceMissing => Some(Stage::Apiserver),
         Cause::ForeignRewrite if verdict.culprit.as_ref() != Some(case.node) => Some(Stage::Route),
-        Cause::NoEndpoints | Cause::StaleDataplane | Cause::ForeignRewrite | Cause::Untranslated => {
-            Some(if balanced && !socket_is_right { Stage::Balancer } else { Stage::Nat })
-        }
+        Cause::NoEndpoints
+        | Cause::StaleDataplane
+        | Cause::ForeignRewrite
+        | Cause::Untranslated => Some(if balanced && !socket_is_right {
+            Stage::Balancer
+        } else {
+            Stage::Nat
+        }),
         Cause::AddressCollision | Cause::RemoteMisdelivery => Some(Stage::Route),
         cause if cause.class() == Class::Path => Some(Stage::Route),
         _ => Some(Stage::Server),
     };
     let home = case.endpoint().and_then(|it| it.endpoint.node.as_ref());
     let route = route_text(case).map(|(value, _)| match (&verdict.culprit, verdict.cause) {
-        (Some(node), Cause::AddressCollision) if node != case.node => format!("{value}, ends at {node}"),
-        (Some(node), Cause::ForeignRewrite) if node != case.node => format!("{value}, rewritten on {node}"),
+        (Some(node), Cause::AddressCollision) if node != case.node => {
+            format!("{value}, ends at {node}")
+        }
+        (Some(node), Cause::ForeignRewrite) if node != case.node => {
+            format!("{value}, rewritten on {node}")
+        }
         _ => value,
     });
     let pod = case.endpoint().and_then(|it| it.endpoint.pod.as_ref());
-    let nobody = case.fault.filter(|_| case.failed_to_connect()).map(|it| format!("nobody: {}", it.label()));
+    let nobody = case
+        .fault
+        .filter(|_| case.failed_to_connect())
+        .map(|it| format!("nobody: {}", it.label()));
     let stages = [
-        (Stage::Apiserver, case.call.target.as_ref().map_or("a webhook".into(), super::words::host_and_port), Some(format!("{asked}, from {}", case.node))),
-        (Stage::Balancer, intended(balanced), actual(Some(asked), socket)),
-        (Stage::Nat, intended(!balanced), actual(socket, shape.wire.map(|it| it.0))),
-        (Stage::Route, home.map_or("to the webhook".into(), |node| format!("to the pod, on {node}")), route),
-        (Stage::Server, pod.map_or("the webhook".into(), |pod| format!("pod {}", pod.name())), answerer(case).or(nobody)),
+        (
+            Stage::Apiserver,
+            case.call
+                .target
+                .as_ref()
+                .map_or("a webhook".into(), super::words::host_and_port),
+            Some(format!("{asked}, from {}", case.node)),
+        ),
+        (
+            Stage::Balancer,
+            intended(balanced),
+            actual(Some(asked), socket),
+        ),
+        (
+            Stage::Nat,
+            intended(!balanced),
+            actual(socket, shape.wire.map(|it| it.0)),
+        ),
+        (
+            Stage::Route,
+            home.map_or("to the webhook".into(), |node| {
+                format!("to the pod, on {node}")
+            }),
+            route,
+        ),
+        (
+            Stage::Server,
+            pod.map_or("the webhook".into(), |pod| format!("pod {}", pod.name())),
+            answerer(case).or(nobody),
+        ),
     ];
     let hop = |(stage, intended, actual)| Hop {
         stage,
@@ -257,7 +369,11 @@ fn path(case: &Case<'_>, verdict: &Verdict) -> Vec<Hop> {
 /// The causes that an observation excludes.
 fn intact_links(case: &Case<'_>, cause: Cause) -> Vec<(Cause, String)> {
     let (mut out, node) = (Vec::new(), case.node);
-    let Some(listing) = case.listing.as_ref().filter(|it| it.watched && case.shape.proxy.is_none()) else {
+    let Some(listing) = case
+        .listing
+        .as_ref()
+        .filter(|it| it.watched && case.shape.proxy.is_none())
+    else {
         return out;
     };
     if cause == Cause::StaleConnection {
@@ -265,20 +381,39 @@ fn intact_links(case: &Case<'_>, cause: Cause) -> Vec<(Cause, String)> {
     }
     let ready = listing.ready();
     if case.endpoint().is_some() && case.shape.wire.is_some() && !case.was_held_back() {
-        out.push((Cause::StaleDataplane, format!("{node} sent it to a ready endpoint")));
+        out.push((
+            Cause::StaleDataplane,
+            format!("{node} sent it to a ready endpoint"),
+        ));
         if case.is_local() {
-            out.push((Cause::ForeignRewrite, "nothing sent it to any other address".into()));
+            out.push((
+                Cause::ForeignRewrite,
+                "nothing sent it to any other address".into(),
+            ));
         }
         let address = case.destination().map(|it| it.ip());
-        if case.pod().zip(address).is_some_and(|((_, pod), it)| !pod.host_network && pod.addresses.contains(&it)) {
-            out.push((Cause::EndpointIsNode, "the EndpointSlice lists the pod's own address".into()));
+        if case
+            .pod()
+            .zip(address)
+            .is_some_and(|((_, pod), it)| !pod.host_network && pod.addresses.contains(&it))
+        {
+            out.push((
+                Cause::EndpointIsNode,
+                "the EndpointSlice lists the pod's own address".into(),
+            ));
         }
         if case.is_webhook() {
-            out.push((Cause::RemoteMisdelivery, "the server showed the webhook's name".into()));
+            out.push((
+                Cause::RemoteMisdelivery,
+                "the server showed the webhook's name".into(),
+            ));
         }
     } else if !ready.is_empty() && cause != Cause::AddressCollision {
         let addresses = some_of(ready.iter().map(|it| it.address));
-        out.push((Cause::NoEndpoints, format!("the EndpointSlice had {addresses} ready")));
+        out.push((
+            Cause::NoEndpoints,
+            format!("the EndpointSlice had {addresses} ready"),
+        ));
     }
     out
 }

@@ -23,15 +23,26 @@ pub(super) fn translation(case: &Case<'_>) -> Option<Verdict> {
                 "The connection left {node}'s IP stack with the ClusterIP as its destination. A translation after that \
                  point (tc, Open vSwitch, another node) is not visible, so where it ended is unknown."
             ),
-            format!("Compare the CNI's backends for {to} with the EndpointSlice, and record on the webhook's node too."),
+            format!(
+                "Compare the CNI's backends for {to} with the EndpointSlice, and record on the webhook's node too."
+            ),
         )
     } else {
         undetermined(
-            format!("{node} sent the call to {to}, which was not a ready endpoint, and nothing that was read shows what did that."),
-            format!("While it happens, look for {} in {node}'s NAT rules, conntrack table and service maps.", to.ip()),
+            format!(
+                "{node} sent the call to {to}, which was not a ready endpoint, and nothing that was read shows what did that."
+            ),
+            format!(
+                "While it happens, look for {} in {node}'s NAT rules, conntrack table and service maps.",
+                to.ip()
+            ),
         )
     };
-    Some(verdict.keyed("translation").showing(case.readings.legacy_note()))
+    Some(
+        verdict
+            .keyed("translation")
+            .showing(case.readings.legacy_note()),
+    )
 }
 
 pub(super) fn verdict(case: &Case<'_>) -> Verdict {
@@ -43,8 +54,12 @@ pub(super) fn verdict(case: &Case<'_>) -> Verdict {
             "Explain this trace together with one that has the cluster's history, such as from `record --api-only`.",
         ),
         Some(Fault::NoSyn) => undetermined(
-            format!("Connect failed before any SYN although {node} had a route to the dialled address. A connect program refused it, or chose a backend with no route."),
-            format!("{with_error} \"operation not permitted\" means a socket load balancer with no backend."),
+            format!(
+                "Connect failed before any SYN although {node} had a route to the dialled address. A connect program refused it, or chose a backend with no route."
+            ),
+            format!(
+                "{with_error} \"operation not permitted\" means a socket load balancer with no backend."
+            ),
         ),
         Some(Fault::Rejected { .. }) => undetermined(
             "The SYN drew an ICMP error that was not recorded. A firewall's reject and a router's \"unreachable\" both give this error.",
@@ -68,10 +83,14 @@ pub(super) fn verdict(case: &Case<'_>) -> Verdict {
         _ => undetermined("A call failed in a way that no rule explains.", with_error),
     };
     let said = case.probe.and_then(|probe| {
-        let text = format!("a probe of the same path ended with: {}", probe.error.as_ref()?);
+        let text = format!(
+            "a probe of the same path ended with: {}",
+            probe.error.as_ref()?
+        );
         Some(Evidence::new(EvidenceKind::Answered, text).at(probe.time))
     });
-    let programs = (case.fault == Some(Fault::NoSyn)).then(|| super::misroute::program_evidence(&case.programs_on_path()));
+    let programs = (case.fault == Some(Fault::NoSyn))
+        .then(|| super::misroute::program_evidence(&case.programs_on_path()));
     let key = case.fault.map_or("", Fault::label);
     verdict.keyed(key).showing(said).showing(programs.flatten())
 }

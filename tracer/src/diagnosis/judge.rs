@@ -28,7 +28,11 @@ pub struct Ruling {
 impl Ruling {
     /// When it happened.
     pub fn time_of(&self, attempt: &Attempt) -> Time {
-        if self.failed { attempt.fault_at } else { attempt.opened }
+        if self.failed {
+            attempt.fault_at
+        } else {
+            attempt.opened
+        }
     }
 }
 
@@ -45,7 +49,10 @@ pub struct Judge<'a> {
     rulings: HashMap<(Situation, Failure), Rc<Ruling>>,
 }
 
-pub fn note_precedents<'a>(precedents: &mut Precedents, attempts: impl IntoIterator<Item = &'a Attempt>) {
+pub fn note_precedents<'a>(
+    precedents: &mut Precedents,
+    attempts: impl IntoIterator<Item = &'a Attempt>,
+) {
     let mut seen = HashSet::new();
     for attempt in attempts {
         if seen.insert(Arc::as_ptr(&attempt.shape)) {
@@ -73,11 +80,20 @@ impl<'a> Judge<'a> {
         }
         let (cluster, opened) = (self.cluster, attempt.opened);
         let epoch = |time: Time| self.changes.partition_point(|&change| change <= time);
-        let situation = (Arc::as_ptr(&attempt.shape), [opened, opened + LOOKAHEAD].map(epoch));
+        let situation = (
+            Arc::as_ptr(&attempt.shape),
+            [opened, opened + LOOKAHEAD].map(epoch),
+        );
         let call = self.calls.entry(situation);
-        let call = call.or_insert_with(|| Call::of(cluster, &attempt.shape, opened)).as_ref()?;
+        let call = call
+            .or_insert_with(|| Call::of(cluster, &attempt.shape, opened))
+            .as_ref()?;
         let failure = call.failure(attempt).map(|_| {
-            (epoch(attempt.fault_at), call.timeout_reached(attempt), attempt.waited.micros() / 500_000)
+            (
+                epoch(attempt.fault_at),
+                call.timeout_reached(attempt),
+                attempt.waited.micros() / 500_000,
+            )
         });
         let ruling = self.rulings.entry((situation, failure)).or_insert_with(|| {
             let verdict = causes::judge(cluster, self.precedents, call, attempt);
@@ -93,16 +109,28 @@ impl<'a> Judge<'a> {
 }
 
 /// A verdict that rests on something unseen says so, and is not `proven`.
-fn discounted(cluster: &Cluster, call: &Call<'_>, attempt: &Attempt, mut verdict: Verdict) -> Verdict {
+fn discounted(
+    cluster: &Cluster,
+    call: &Call<'_>,
+    attempt: &Attempt,
+    mut verdict: Verdict,
+) -> Verdict {
     let (node, from) = (&attempt.shape.node, attempt.opened);
     let until = attempt.fault_at + attempt.waited;
     let mut doubts = Vec::new();
     if attempt.shape.adopted {
-        doubts.push("the connection was adopted, so its dial and handshake were not seen".to_owned());
+        doubts
+            .push("the connection was adopted, so its dial and handshake were not seen".to_owned());
     }
     let resources = ["services", "endpointslices"];
-    let needs_api = call.target.as_ref().is_some_and(|it| it.service().is_some());
-    if needs_api && !(cluster.api_watched(&resources, from) && cluster.api_watched(&resources, attempt.fault_at)) {
+    let needs_api = call
+        .target
+        .as_ref()
+        .is_some_and(|it| it.service().is_some());
+    if needs_api
+        && !(cluster.api_watched(&resources, from)
+            && cluster.api_watched(&resources, attempt.fault_at))
+    {
         doubts.push("Services and EndpointSlices were not being watched at this time".into());
     }
     let shows = |kind| verdict.evidence.iter().any(|it| it.kind == kind);
@@ -121,11 +149,18 @@ fn discounted(cluster: &Cluster, call: &Call<'_>, attempt: &Attempt, mut verdict
         (shows(EvidenceKind::Ipvs), node, Source::Ipvs),
     ];
     let needed = sources.into_iter().filter(|(needed, ..)| *needed);
-    let gaps = needed.filter_map(|(_, node, source)| Some((node, cluster.node_gap(node, source, from, until)?)));
-    doubts.extend(gaps.map(|(node, Gap { reason, .. })| format!("{node}'s trace has a gap here: {reason}")));
+    let gaps = needed
+        .filter_map(|(_, node, source)| Some((node, cluster.node_gap(node, source, from, until)?)));
+    doubts.extend(
+        gaps.map(|(node, Gap { reason, .. })| format!("{node}'s trace has a gap here: {reason}")),
+    );
     if !doubts.is_empty() {
         verdict.confidence = Confidence::Likely;
     }
-    verdict.evidence.extend(doubts.into_iter().map(|text| Evidence::new(EvidenceKind::Gap, text)));
+    verdict.evidence.extend(
+        doubts
+            .into_iter()
+            .map(|text| Evidence::new(EvidenceKind::Gap, text)),
+    );
     verdict
 }

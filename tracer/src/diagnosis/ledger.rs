@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::judge::Ruling;
+use crate::causes::Verdict;
 use crate::causes::{dns_failure, some_of};
 use crate::finding::{Cause, Evidence, EvidenceKind, Finding, FindingId, Severity};
-use crate::causes::Verdict;
 use crate::timeline::{Attempt, Cluster};
 use crate::trace::{ConnectionId, NodeName, Span, Target, Time};
 
@@ -52,7 +52,10 @@ impl Incident {
     pub fn is_noise(&self) -> bool {
         use Cause::*;
         let cause = self.verdict().map(|it| it.cause);
-        matches!(cause, Some(NoEndpoints | NotListening | Untranslated | StaleDataplane)) && !self.other_answered
+        matches!(
+            cause,
+            Some(NoEndpoints | NotListening | Untranslated | StaleDataplane)
+        ) && !self.other_answered
     }
 
     pub fn healed_at(&self) -> Option<Time> {
@@ -61,9 +64,15 @@ impl Incident {
     }
 
     fn heal(&mut self, answers: &HashMap<Target, BTreeMap<NodeName, Vec<Time>>>) {
-        let answers = self.ruling.target.as_ref().and_then(|target| answers.get(target));
+        let answers = self
+            .ruling
+            .target
+            .as_ref()
+            .and_then(|target| answers.get(target));
         for (node, (last, healed)) in &mut self.nodes {
-            let times = answers.and_then(|it| it.get(node)).map_or(&[][..], Vec::as_slice);
+            let times = answers
+                .and_then(|it| it.get(node))
+                .map_or(&[][..], Vec::as_slice);
             let next = times.get(times.partition_point(|time| time <= last));
             *healed = healed.or(next.copied());
         }
@@ -73,8 +82,13 @@ impl Incident {
 impl Ledger {
     /// A reply counts as a success unless the wrong server gave it.
     pub fn note_answers(&mut self, attempt: &Attempt, ruling: &Ruling) {
-        let misdelivered = ruling.verdict.as_ref().is_some_and(|it| !ruling.failed || it.other_answered);
-        let (Some(target), Some((first, last)), false) = (&ruling.target, attempt.replies(), misdelivered) else {
+        let misdelivered = ruling
+            .verdict
+            .as_ref()
+            .is_some_and(|it| !ruling.failed || it.other_answered);
+        let (Some(target), Some((first, last)), false) =
+            (&ruling.target, attempt.replies(), misdelivered)
+        else {
             return;
         };
         if !self.answers.contains_key(target) {
@@ -86,7 +100,10 @@ impl Ledger {
         let times = by_node.entry(attempt.shape.node.clone()).or_default();
         for time in [first, last] {
             let at = times.partition_point(|known| known.micros() / GRAIN < time.micros() / GRAIN);
-            match times.get_mut(at).filter(|known| known.micros() / GRAIN == time.micros() / GRAIN) {
+            match times
+                .get_mut(at)
+                .filter(|known| known.micros() / GRAIN == time.micros() / GRAIN)
+            {
                 Some(known) => *known = time.max(*known),
                 None => times.insert(at, time),
             }
@@ -116,16 +133,31 @@ impl Ledger {
             verdict: Some(failure.verdict),
         });
         let (node, time) = (&failure.first.node, failure.first.time);
-        self.add(&ruling, node, time, &format!("{node} {}", failure.first.name));
+        self.add(
+            &ruling,
+            node,
+            time,
+            &format!("{node} {}", failure.first.name),
+        );
     }
 
     /// Gives the incident's index, and whether this ruling now speaks for it.
-    fn add(&mut self, ruling: &Rc<Ruling>, node: &NodeName, time: Time, origin: &str) -> Option<(usize, bool)> {
+    fn add(
+        &mut self,
+        ruling: &Rc<Ruling>,
+        node: &NodeName,
+        time: Time,
+        origin: &str,
+    ) -> Option<(usize, bool)> {
         let verdict = ruling.verdict.as_ref()?;
         let kind = (ruling.target.clone(), verdict.cause, verdict.key.clone());
         let ongoing = self.latest.get(&kind).copied().filter(|&index| {
             let incident = &mut self.incidents[index];
-            let quiet = if incident.is_noise() { QUIET_FOR_NOISE } else { QUIET };
+            let quiet = if incident.is_noise() {
+                QUIET_FOR_NOISE
+            } else {
+                QUIET
+            };
             time - incident.last <= quiet || {
                 incident.heal(&self.answers);
                 incident.healed_at().is_none_or(|healed| healed > time)
@@ -133,8 +165,15 @@ impl Ledger {
         });
         let index = ongoing.unwrap_or_else(|| {
             // A lookup has no id, and one name may fail again.
-            let earlier = self.latest.get(&kind).map(|&index| self.incidents[index].origin.as_str());
-            let repeat = if earlier.is_some_and(|it| it.starts_with(origin)) { time.to_string() } else { String::new() };
+            let earlier = self
+                .latest
+                .get(&kind)
+                .map(|&index| self.incidents[index].origin.as_str());
+            let repeat = if earlier.is_some_and(|it| it.starts_with(origin)) {
+                time.to_string()
+            } else {
+                String::new()
+            };
             self.incidents.push(Incident {
                 origin: format!("{origin}{repeat}"),
                 ruling: ruling.clone(),
@@ -151,7 +190,9 @@ impl Ledger {
             self.incidents.len() - 1
         });
         let incident = &mut self.incidents[index];
-        let surer = incident.verdict().is_some_and(|it| verdict.confidence < it.confidence);
+        let surer = incident
+            .verdict()
+            .is_some_and(|it| verdict.confidence < it.confidence);
         if surer {
             incident.ruling = ruling.clone();
         }
@@ -178,26 +219,54 @@ impl Ledger {
     /// Keeps a live ledger small. Incidents that can no longer grow are dropped, which moves the others.
     pub fn forget_before(&mut self, time: Time) {
         self.answers.retain(|_, by_node| {
-            by_node.values_mut().for_each(|times| drop(times.drain(..times.partition_point(|it| *it < time))));
+            by_node
+                .values_mut()
+                .for_each(|times| drop(times.drain(..times.partition_point(|it| *it < time))));
             by_node.values().any(|times| !times.is_empty())
         });
         let before = self.incidents.len();
-        self.incidents.retain(|it| time - it.last <= if it.healed_at().is_some() { QUIET } else { Span::from_secs(86_400) });
+        self.incidents.retain(|it| {
+            time - it.last
+                <= if it.healed_at().is_some() {
+                    QUIET
+                } else {
+                    Span::from_secs(86_400)
+                }
+        });
         if self.incidents.len() < before {
-            let kinds = self.incidents.iter().map(|it| Some((it.ruling.target.clone(), it.verdict()?.cause, it.verdict()?.key.clone())));
-            self.latest = kinds.enumerate().filter_map(|(index, kind)| Some((kind?, index))).collect();
+            let kinds = self.incidents.iter().map(|it| {
+                Some((
+                    it.ruling.target.clone(),
+                    it.verdict()?.cause,
+                    it.verdict()?.key.clone(),
+                ))
+            });
+            self.latest = kinds
+                .enumerate()
+                .filter_map(|(index, kind)| Some((kind?, index)))
+                .collect();
         }
     }
 
     pub fn id_of(incident: &Incident, cluster: &Cluster) -> FindingId {
-        let cause = incident.verdict().map_or(Cause::Undetermined, |it| it.cause);
+        let cause = incident
+            .verdict()
+            .map_or(Cause::Undetermined, |it| it.cause);
         let cluster = cluster.id.as_ref().map_or("", AsRef::as_ref);
-        let host = incident.ruling.target.as_ref().map(Target::host).unwrap_or_default();
+        let host = incident
+            .ruling
+            .target
+            .as_ref()
+            .map(Target::host)
+            .unwrap_or_default();
         FindingId::of(cause, &format!("{cluster} {host} {}", incident.origin))
     }
 
     pub fn finding(&self, incident: &Incident, cluster: &Cluster, tolerate: Span) -> Finding {
-        let verdict = incident.verdict().cloned().expect("an incident is made from a verdict");
+        let verdict = incident
+            .verdict()
+            .cloned()
+            .expect("an incident is made from a verdict");
         let healed_at = incident.healed_at();
         let brief = healed_at.is_some_and(|healed| healed - incident.first <= tolerate);
         let mut evidence = verdict.evidence;
@@ -206,13 +275,26 @@ impl Ledger {
             id: Self::id_of(incident, cluster),
             cause: verdict.cause,
             class: verdict.cause.class(),
-            severity: if brief && incident.is_noise() { Severity::Transient } else { Severity::Failure },
+            severity: if brief && incident.is_noise() {
+                Severity::Transient
+            } else {
+                Severity::Failure
+            },
             confidence: verdict.confidence,
             cluster: cluster.id.clone(),
-            service: incident.ruling.target.as_ref().and_then(Target::service).cloned(),
+            service: incident
+                .ruling
+                .target
+                .as_ref()
+                .and_then(Target::service)
+                .cloned(),
             webhooks: incident.webhooks.iter().cloned().collect(),
             observed_from: incident.nodes.keys().cloned().collect(),
-            culprit_node: incident.culprits.first().filter(|_| incident.culprits.len() == 1).cloned(),
+            culprit_node: incident
+                .culprits
+                .first()
+                .filter(|_| incident.culprits.len() == 1)
+                .cloned(),
             connections: incident.connections,
             first_seen: incident.first,
             last_seen: incident.last,
@@ -229,20 +311,48 @@ impl Ledger {
 
     /// How many of the watched apiservers were hit, and how the others fared.
     fn scope(&self, incident: &Incident, cluster: &Cluster) -> Option<Evidence> {
-        let (from, until) = (incident.first, incident.healed_at().unwrap_or(cluster.span().1).max(incident.last));
+        let (from, until) = (
+            incident.first,
+            incident
+                .healed_at()
+                .unwrap_or(cluster.span().1)
+                .max(incident.last),
+        );
         let watched = cluster.apiservers.values().filter(|it| {
-            let recorded = cluster.recordings_of(&it.node).any(|it| it.header.started <= until && from <= it.until);
-            recorded && it.watched_since.is_some_and(|since| since <= until) && it.ended.is_none_or(|end| from <= end) && cluster.serves(it)
+            let recorded = cluster
+                .recordings_of(&it.node)
+                .any(|it| it.header.started <= until && from <= it.until);
+            recorded
+                && it.watched_since.is_some_and(|since| since <= until)
+                && it.ended.is_none_or(|end| from <= end)
+                && cluster.serves(it)
         });
-        let spared: BTreeSet<&NodeName> = watched.map(|it| &it.node).filter(|node| !incident.nodes.contains_key(node)).collect();
+        let spared: BTreeSet<&NodeName> = watched
+            .map(|it| &it.node)
+            .filter(|node| !incident.nodes.contains_key(node))
+            .collect();
         let (hit, all) = (incident.nodes.len(), incident.nodes.len() + spared.len());
-        let answers = incident.ruling.target.as_ref().and_then(|target| self.answers.get(target));
+        let answers = incident
+            .ruling
+            .target
+            .as_ref()
+            .and_then(|target| self.answers.get(target));
         let (served, idle): (Vec<_>, Vec<_>) = spared.into_iter().partition(|node| {
-            let times = answers.and_then(|it| it.get(node)).map_or(&[][..], Vec::as_slice);
-            times.get(times.partition_point(|time| *time < from)).is_some_and(|time| *time <= until)
+            let times = answers
+                .and_then(|it| it.get(node))
+                .map_or(&[][..], Vec::as_slice);
+            times
+                .get(times.partition_point(|time| *time < from))
+                .is_some_and(|time| *time <= until)
         });
-        let mut text = format!("{hit} of {all} watched apiservers {} hit", if hit == 1 { "was" } else { "were" });
-        for (nodes, how) in [(served, "had calls answered meanwhile"), (idle, "showed no answered call meanwhile")] {
+        let mut text = format!(
+            "{hit} of {all} watched apiservers {} hit",
+            if hit == 1 { "was" } else { "were" }
+        );
+        for (nodes, how) in [
+            (served, "had calls answered meanwhile"),
+            (idle, "showed no answered call meanwhile"),
+        ] {
             if !nodes.is_empty() {
                 text += &format!("; {} {how}", some_of(nodes));
             }

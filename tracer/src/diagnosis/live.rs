@@ -70,7 +70,10 @@ impl Live {
     }
 
     pub fn apply(&mut self, record: Record) {
-        self.state_changed |= !matches!(record, Record::Heartbeat(_) | Record::Probe(_) | Record::Dataplane(_) | Record::Lookup(_));
+        self.state_changed |= !matches!(
+            record,
+            Record::Heartbeat(_) | Record::Probe(_) | Record::Dataplane(_) | Record::Lookup(_)
+        );
         self.cluster.apply(0, record);
     }
 
@@ -82,10 +85,14 @@ impl Live {
     pub fn advance(&mut self, time: Time) -> News {
         let mut news = News {
             // Its segment may have been closed by the time that it is judged.
-            worth_keeping: self.waiting.iter().any(|it| it.shape.fault.is_some_and(|fault| !fault.is_wait())),
+            worth_keeping: self
+                .waiting
+                .iter()
+                .any(|it| it.shape.fault.is_some_and(|fault| !fault.is_wait())),
             ..News::default()
         };
-        news.worth_keeping |= self.judge_connections(time - SETTLE) | self.judge_lookups(time - SETTLE);
+        news.worth_keeping |=
+            self.judge_connections(time - SETTLE) | self.judge_lookups(time - SETTLE);
         self.ledger.heal();
         self.announce(time, &mut news);
         if time >= self.next_survey {
@@ -100,7 +107,11 @@ impl Live {
 
     /// True if any of them went wrong.
     fn judge_connections(&mut self, settled: Time) -> bool {
-        let due = self.waiting.iter().take_while(|it| it.until <= settled).count();
+        let due = self
+            .waiting
+            .iter()
+            .take_while(|it| it.until <= settled)
+            .count();
         if due == 0 {
             return false;
         }
@@ -118,7 +129,8 @@ impl Live {
             self.ledger.note_answers(attempt, &ruling);
             if !counted && self.ledger.add_connection(attempt, &ruling).is_some() {
                 any = true;
-                self.counted.extend((!attempt.shape.finished).then(|| attempt.id.clone()));
+                self.counted
+                    .extend((!attempt.shape.finished).then(|| attempt.id.clone()));
             }
         }
         any
@@ -130,8 +142,12 @@ impl Live {
         let from = std::mem::replace(&mut self.lookups_until, until);
         let mut any = false;
         for state in self.cluster.nodes.values() {
-            let recent = &state.lookups[state.lookups.partition_point(|it| it.time < from - ANSWERS)..];
-            if !recent.iter().any(|it| it.time + it.took_us > from && it.addresses.is_empty()) {
+            let recent =
+                &state.lookups[state.lookups.partition_point(|it| it.time < from - ANSWERS)..];
+            if !recent
+                .iter()
+                .any(|it| it.time + it.took_us > from && it.addresses.is_empty())
+            {
                 continue;
             }
             for failure in dns_failure::failures(&self.cluster, recent) {
@@ -147,12 +163,20 @@ impl Live {
     fn announce(&mut self, time: Time, news: &mut News) {
         let mut printed = HashMap::new();
         for incident in &self.ledger.incidents {
-            let (id, healed) = (Ledger::id_of(incident, &self.cluster), incident.healed_at().is_some());
+            let (id, healed) = (
+                Ledger::id_of(incident, &self.cluster),
+                incident.healed_at().is_some(),
+            );
             let finding = || self.ledger.finding(incident, &self.cluster, TOLERATE);
             let known = self.printed.get(&id).copied();
             match known {
                 // It may yet turn out to be transient.
-                None if incident.is_noise() && !healed && time - SETTLE - incident.first <= TOLERATE => continue,
+                None if incident.is_noise()
+                    && !healed
+                    && time - SETTLE - incident.first <= TOLERATE =>
+                {
+                    continue;
+                }
                 None => news.findings.push(finding()),
                 Some(false) if healed => news.healed.push(finding()),
                 Some(_) => {}
@@ -169,16 +193,27 @@ impl Live {
             return;
         }
         let now = self.cluster.span().1;
-        let incidents = self.ledger.incidents.iter().map(|it| self.ledger.finding(it, &self.cluster, TOLERATE));
+        let incidents = self
+            .ledger
+            .incidents
+            .iter()
+            .map(|it| self.ledger.finding(it, &self.cluster, TOLERATE));
         let incidents: Vec<Finding> = incidents.collect();
         let mut standing = HashMap::new();
         for risk in risks::between(&self.cluster, now, now, TOLERATE) {
             let (since, mut printed) = self.risks.get(&risk.id).copied().unwrap_or((now, false));
-            let patience = if risk.cause == Cause::NoEndpoints { TOLERATE } else { SURVEY };
+            let patience = if risk.cause == Cause::NoEndpoints {
+                TOLERATE
+            } else {
+                SURVEY
+            };
             let id = risk.id.clone();
             if !printed && time - since >= patience {
                 printed = true;
-                let risk = Finding { first_seen: since, ..risk };
+                let risk = Finding {
+                    first_seen: since,
+                    ..risk
+                };
                 if !incidents.iter().any(|it| risks::came_true(&risk, it)) {
                     news.findings.push(risk);
                 }

@@ -35,7 +35,10 @@ pub fn diagnose(timeline: &Timeline, options: &Options) -> Diagnosis {
     for cluster in &timeline.clusters {
         let first = findings.len();
         let (incidents, mut blamed) = incidents(cluster, options);
-        blamed.iter_mut().flatten().for_each(|at| *at += first as u32);
+        blamed
+            .iter_mut()
+            .flatten()
+            .for_each(|at| *at += first as u32);
         blame.push(blamed);
         let risks = risks::over_time(cluster, &incidents, options.tolerate);
         findings.extend(incidents.into_iter().chain(risks));
@@ -87,7 +90,8 @@ impl Diagnosis {
     /// Puts the worst first, and keeps each connection pointing at its finding.
     fn sort(&mut self) {
         let mut numbered: Vec<_> = self.report.findings.drain(..).enumerate().collect();
-        numbered.sort_by_key(|(_, it)| (it.severity, it.class, it.healed_at.is_some(), it.first_seen));
+        numbered
+            .sort_by_key(|(_, it)| (it.severity, it.class, it.healed_at.is_some(), it.first_seen));
         let mut moved_to = vec![0; numbered.len()];
         for (new, (old, finding)) in (0..).zip(numbered) {
             moved_to[old] = new;

@@ -33,7 +33,10 @@ pub fn over_time(cluster: &Cluster, incidents: &[Finding], tolerate: Span) -> Ve
 }
 
 pub fn came_true(risk: &Finding, incident: &Finding) -> bool {
-    let same_webhook = risk.webhooks.iter().any(|name| incident.webhooks.contains(name));
+    let same_webhook = risk
+        .webhooks
+        .iter()
+        .any(|name| incident.webhooks.contains(name));
     (risk.cause, &risk.service) == (incident.cause, &incident.service)
         && same_webhook
         && risk.first_seen - RETURN <= incident.last_seen
@@ -53,7 +56,9 @@ pub fn between(cluster: &Cluster, start: Time, end: Time, tolerate: Span) -> Vec
         episodes.retain(|it| match it.until.map(|until| until - it.from) {
             None => true,
             // Every start has this, and a call in it leaves a connection to show for it.
-            Some(lasted) if it.risk.cause == Cause::NoEndpoints && !it.socketless => lasted > tolerate.max(FLICKER),
+            Some(lasted) if it.risk.cause == Cause::NoEndpoints && !it.socketless => {
+                lasted > tolerate.max(FLICKER)
+            }
             Some(lasted) => lasted >= FLICKER,
         });
         let mut counts: BTreeMap<Cause, usize> = BTreeMap::new();
@@ -65,27 +70,50 @@ pub fn between(cluster: &Cluster, start: Time, end: Time, tolerate: Span) -> Vec
         }
     }
     for (key, risk) in cidr_overlap::risks(cluster, end) {
-        let episode = Episode { risk, webhooks: BTreeSet::new(), socketless: false, from: end, until: None };
+        let episode = Episode {
+            risk,
+            webhooks: BTreeSet::new(),
+            socketless: false,
+            from: end,
+            until: None,
+        };
         findings.push(finding(cluster, &key, None, episode, end));
     }
     findings
 }
 
 /// When anything that bears on this webhook changed.
-fn moments(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>, start: Time, end: Time) -> Vec<Time> {
+fn moments(
+    cluster: &Cluster,
+    target: &Target,
+    configs: &BTreeSet<&ObjectName>,
+    start: Time,
+    end: Time,
+) -> Vec<Time> {
     let (api, mut times) = (&cluster.api, vec![start, end]);
     if start < end {
-        let versions = configs.iter().filter_map(|name| api.configs.history(name)).flat_map(|it| it.versions());
+        let versions = configs
+            .iter()
+            .filter_map(|name| api.configs.history(name))
+            .flat_map(|it| it.versions());
         times.extend(versions.map(|it| it.since));
         times.extend(cluster.apiservers.values().map(|it| it.started));
-        let gaps = cluster.recordings.iter().flat_map(|it| &it.gaps).filter(|it| it.source == Source::Api);
+        let gaps = cluster
+            .recordings
+            .iter()
+            .flat_map(|it| &it.gaps)
+            .filter(|it| it.source == Source::Api);
         times.extend(gaps.filter_map(|it| Some(it.until? + Span::from_micros(1))));
     }
     if let Some(service) = target.service().filter(|_| start < end) {
         times.extend(api.service_changes(service));
         let backends = api.backends_during(service, start, end);
         for address in BTreeSet::from_iter(backends.iter().map(|it| it.address.ip())) {
-            let events = cluster.nodes.values().filter_map(|it| it.addresses.get(&address)).flatten();
+            let events = cluster
+                .nodes
+                .values()
+                .filter_map(|it| it.addresses.get(&address))
+                .flatten();
             times.extend(events.map(|it| it.time));
         }
     }
@@ -95,7 +123,13 @@ fn moments(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>, 
     times
 }
 
-fn episodes(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>, start: Time, end: Time) -> Vec<Episode> {
+fn episodes(
+    cluster: &Cluster,
+    target: &Target,
+    configs: &BTreeSet<&ObjectName>,
+    start: Time,
+    end: Time,
+) -> Vec<Episode> {
     let moments = moments(cluster, target, configs, start, end);
     let stride = moments.len().div_ceil(MOST_TRAP_MOMENTS);
     let mut episodes: Vec<Episode> = Vec::new();
@@ -103,7 +137,13 @@ fn episodes(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>,
     for (index, &time) in moments.iter().enumerate() {
         let hooks: Vec<Hook<'_>> = (configs.iter())
             .filter_map(|&name| Some((name, cluster.api.configs.get(name, time)?)))
-            .flat_map(|(name, config)| config.webhooks.iter().map(move |webhook| Hook { config: name, caller: config.caller, webhook }))
+            .flat_map(|(name, config)| {
+                config.webhooks.iter().map(move |webhook| Hook {
+                    config: name,
+                    caller: config.caller,
+                    webhook,
+                })
+            })
             .filter(|hook| hook.webhook.target == *target)
             .collect();
         let mut found: Vec<(Risk, Hook<'_>)> = Vec::new();
@@ -113,11 +153,19 @@ fn episodes(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>,
         }
         let defined = found.len();
         if sampled {
-            found.extend(hooks.iter().flat_map(|&hook| traps::risks(cluster, hook, time).into_iter().map(move |risk| (risk, hook))));
-            predicted = found[defined..].iter().map(|(risk, hook)| (risk.cause, hook.webhook.name.as_str())).collect();
+            found.extend(hooks.iter().flat_map(|&hook| {
+                traps::risks(cluster, hook, time)
+                    .into_iter()
+                    .map(move |risk| (risk, hook))
+            }));
+            predicted = found[defined..]
+                .iter()
+                .map(|(risk, hook)| (risk.cause, hook.webhook.name.as_str()))
+                .collect();
         }
         // What cannot be seen has not been put right.
-        let blind = !hooks.is_empty() && !cluster.api_watched(&["services", "endpointslices"], time);
+        let blind =
+            !hooks.is_empty() && !cluster.api_watched(&["services", "endpointslices"], time);
         for episode in episodes.iter_mut().filter(|it| it.until.is_none()) {
             let cause = episode.risk.cause;
             let stands = found.iter().any(|(risk, _)| risk.cause == cause)
@@ -128,10 +176,14 @@ fn episodes(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>,
         let mut renewed = BTreeSet::new();
         for (risk, hook) in found {
             let (cause, name) = (risk.cause, hook.webhook.name.clone());
-            let socketless = cause == Cause::NoEndpoints && (hook.caller == Caller::ApiService || dials_endpoints(cluster, time));
+            let socketless = cause == Cause::NoEndpoints
+                && (hook.caller == Caller::ApiService || dials_endpoints(cluster, time));
             // A trap that comes and goes with the pods is one trap.
             let same = |it: &&mut Episode| {
-                it.risk.cause == cause && it.until.is_none_or(|until| time - until < RETURN || cause.class() == Class::Trap)
+                it.risk.cause == cause
+                    && it
+                        .until
+                        .is_none_or(|until| time - until < RETURN || cause.class() == Class::Trap)
             };
             match episodes.iter_mut().rfind(same) {
                 Some(episode) => {
@@ -143,7 +195,13 @@ fn episodes(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>,
                 }
                 None => {
                     renewed.insert(cause);
-                    episodes.push(Episode { risk, webhooks: [name].into(), socketless, from: time, until: None });
+                    episodes.push(Episode {
+                        risk,
+                        webhooks: [name].into(),
+                        socketless,
+                        from: time,
+                        until: None,
+                    });
                 }
             }
         }
@@ -151,7 +209,13 @@ fn episodes(cluster: &Cluster, target: &Target, configs: &BTreeSet<&ObjectName>,
     episodes
 }
 
-fn finding(cluster: &Cluster, key: &str, service: Option<&ObjectName>, episode: Episode, end: Time) -> Finding {
+fn finding(
+    cluster: &Cluster,
+    key: &str,
+    service: Option<&ObjectName>,
+    episode: Episode,
+    end: Time,
+) -> Finding {
     let Episode { risk, .. } = episode;
     let id = cluster.id.as_ref().map_or("", AsRef::as_ref);
     Finding {

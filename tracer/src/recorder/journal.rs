@@ -94,16 +94,12 @@ impl Journal {
         if news.worth_keeping {
             self.output.keep();
         }
-        for finding in news.findings {
-            if let Some(metrics) = self
-                .metrics
-                .as_mut()
-                .filter(|_| finding.healed_at.is_none())
-            {
-                metrics.finding(&finding);
-            }
+        if let Some(metrics) = &mut self.metrics {
+            news.findings.iter().for_each(|it| metrics.finding(it));
+        }
+        for finding in news.findings.iter().chain(&news.healed) {
             super::log::Stderr
-                .write_all(report::plain(&finding).as_bytes())
+                .write_all(report::plain(finding).as_bytes())
                 .ok();
         }
     }

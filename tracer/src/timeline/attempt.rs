@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::outcome::{Fault, Outcome, Progress};
 use crate::trace::{
-    ApiserverId, Connection, ConnectionId, ConnectionState, Dialled, Icmp, Interface, Listener, NodeName,
-    ObjectName, ProxyExchange, Route, Socket, Span, Time, Wire,
+    ApiserverId, Connection, ConnectionId, ConnectionState, Dialled, Icmp, Interface, Listener,
+    NodeName, ObjectName, ProxyExchange, Route, Socket, Span, Time, Wire,
 };
 
 /// All that connections with one story have in common.

@@ -96,7 +96,9 @@ impl<'a> Call<'a> {
             let ended_by_it = match shape.fault {
                 // A reply may have been mistaken, and then the wait is only the connection's idleness.
                 Some(Fault::Unanswered | Fault::PerhapsUnanswered) => {
-                    shape.finished && (waited <= longest + CLOSING || assumed.is_some() && shape.progress < Progress::Served)
+                    shape.finished
+                        && (waited <= longest + CLOSING
+                            || assumed.is_some() && shape.progress < Progress::Served)
                 }
                 _ => true,
             };

@@ -83,7 +83,10 @@ impl<'a> Case<'a> {
         let mut holders: Vec<Holder<'a>> = Vec::new();
         for (node, place) in recorded.chain(routed).chain(routers).chain(stated) {
             // The hooks saw where the packets went, whatever the lists say of this node.
-            let left = node == *self.node && is_destination && self.shape.wire.is_some() && !self.is_local();
+            let left = node == *self.node
+                && is_destination
+                && self.shape.wire.is_some()
+                && !self.is_local();
             if !left && holders.iter().all(|known| known.node != node) {
                 holders.push(Holder {
                     node,
@@ -115,7 +118,9 @@ impl<'a> Case<'a> {
             return node == self.node;
         }
         let home = self.endpoint().and_then(|it| it.endpoint.node.as_ref());
-        let addressed = self.destination().and_then(|to| self.cluster.api.node_with(to.ip(), self.time));
+        let addressed = self
+            .destination()
+            .and_then(|to| self.cluster.api.node_with(to.ip(), self.time));
         node != self.node
             && (home == Some(node)
                 || self.next_hop().as_ref() == Some(node)

@@ -41,7 +41,9 @@ impl<'a> Listing<'a> {
         let watched = cluster.api_watched(&["services", "endpointslices"], time);
         let horizon = gaps.min().filter(|_| !watched).unwrap_or(time) + SETTLE;
         let spec = [time, horizon].map(|at| api.services.get(service, at));
-        let spec = spec[0].or(spec[1]).filter(|it| it.external_name.is_none())?;
+        let spec = spec[0]
+            .or(spec[1])
+            .filter(|it| it.external_name.is_none())?;
         // With no slice and no watch, nothing is known of its endpoints.
         if !watched && api.slices_of(service).next().is_none() {
             return None;
@@ -103,9 +105,8 @@ impl<'a> Listing<'a> {
 
     /// The endpoint at `address`, if it was ready at the connection or the recorder soon heard that it was.
     pub fn endpoint(&self, address: SocketAddr) -> Option<Backend<'a>> {
-        let within = |until| {
-            (self.moments(self.time, until)).find_map(|time| self.ready_one(address, time))
-        };
+        let within =
+            |until| (self.moments(self.time, until)).find_map(|time| self.ready_one(address, time));
         // A dataplane cannot guess an address that the API has yet to list.
         let is_new = || {
             let mut earlier = self.changes_before(self.time);
@@ -150,8 +151,11 @@ impl<'a> Listing<'a> {
 
     /// The latest listing of `address` up to the horizon, ready or not.
     pub fn ever(&self, address: IpAddr) -> Option<Backend<'a>> {
-        let mut moments = [self.time].into_iter().chain(self.changes_before(self.horizon));
-        moments.find_map(|at| (self.backends_at(at).into_iter()).find(|it| it.address.ip() == address))
+        let mut moments = [self.time]
+            .into_iter()
+            .chain(self.changes_before(self.horizon));
+        moments
+            .find_map(|at| (self.backends_at(at).into_iter()).find(|it| it.address.ip() == address))
     }
 
     pub fn pod_of(&self, backend: &Backend<'a>) -> Option<(&'a ObjectName, &'a Pod)> {

@@ -136,7 +136,10 @@ impl<'a> Case<'a> {
 
     pub fn failed_after_handshake(&self) -> bool {
         // A wait for the handshake begins with the connection; one for a call, once that is over.
-        let secured = self.attempt.connect_time().zip(self.attempt.handshake_time());
+        let secured = self
+            .attempt
+            .connect_time()
+            .zip(self.attempt.handshake_time());
         let secured = secured.map_or(self.time, |(tcp, tls)| self.time + tcp + tls);
         self.fault.is_some()
             && self.shape.progress >= Progress::Secured
@@ -190,10 +193,12 @@ impl<'a> Case<'a> {
     /// A pod that has the destination's address, and is not one of the Service's.
     pub fn usurper(&self) -> Option<(&'a ObjectName, &'a Pod)> {
         let (listing, address) = (self.listing.as_ref()?, self.destination()?.ip());
-        let listed = listing.ever(address).and_then(|it| it.endpoint.pod.as_ref());
+        let listed = listing
+            .ever(address)
+            .and_then(|it| it.endpoint.pod.as_ref());
         let holds = |(name, pod): &(&ObjectName, &Pod)| {
-            let selected = name.namespace() == listing.name.namespace()
-                && listing.spec.selects(&pod.labels);
+            let selected =
+                name.namespace() == listing.name.namespace() && listing.spec.selects(&pod.labels);
             pod.addresses.contains(&address)
                 && !(pod.host_network || pod.finished() || selected || Some(*name) == listed)
         };

@@ -39,10 +39,6 @@ impl Precedents {
         ports
     }
 
-    pub fn worked(&self, service: &ObjectName, address: SocketAddr) -> bool {
-        self.ports(service, address.ip()).contains(&address.port())
-    }
-
     /// The Services that `node` has reached, each with the address that the packets left it with.
     pub fn from(&self, node: &NodeName) -> impl Iterator<Item = (&ObjectName, SocketAddr)> {
         self.0.iter().flat_map(move |(service, known)| {

@@ -44,8 +44,9 @@ impl<'a> Readings<'a> {
         let after = after.iter().take(MOST_AFTER);
         let after = after.take_while(|it| it.time <= time + AFTER);
         let is_own = |it: &&Dataplane| it.connection.as_ref() == Some(&attempt.id);
-        let same_socket =
-            |it: &&Dataplane| (it.netfilter.as_ref()).is_some_and(|it| Some(it.destination) == socket);
+        let same_socket = |it: &&Dataplane| {
+            (it.netfilter.as_ref()).is_some_and(|it| Some(it.destination) == socket)
+        };
         let around = (after.clone().filter(is_own))
             .chain(before.last())
             .chain(before.iter().rev().take(MOST_AFTER).find(same_socket))
@@ -120,12 +121,16 @@ impl<'a> Readings<'a> {
     /// A rule that stood too briefly for a walk, and whose own match fits the SYN.
     fn noticed(&self, wanted: impl Fn(&Rule) -> bool) -> Option<Rule> {
         let socket = self.socket?;
-        let known = self.changes.partition_point(|it| it.time <= self.time + NOTICE);
+        let known = self
+            .changes
+            .partition_point(|it| it.time <= self.time + NOTICE);
         let mut gone = Vec::new();
         for change in self.changes[..known].iter().rev() {
             let found = change.added.iter().find(|it| {
                 wanted(&it.rule)
-                    && it.match_address.is_none_or(|range| range.contains(&socket.ip()))
+                    && it
+                        .match_address
+                        .is_none_or(|range| range.contains(&socket.ip()))
                     && it.match_port.is_none_or(|port| port == socket.port())
                     && !gone.contains(&(&it.rule.table, it.rule.handle))
             });
@@ -137,7 +142,12 @@ impl<'a> Readings<'a> {
                 });
             }
             if change.time < self.time {
-                gone.extend(change.removed.iter().map(|it| (&it.rule.table, it.rule.handle)));
+                gone.extend(
+                    change
+                        .removed
+                        .iter()
+                        .map(|it| (&it.rule.table, it.rule.handle)),
+                );
             }
         }
         None
@@ -173,7 +183,10 @@ impl<'a> Readings<'a> {
         };
         let began = known[..at].iter().rposition(|(_, stale)| !stale);
         let ended = known[at..].iter().find(|(_, stale)| !stale);
-        (began.map(|at| known[at + 1].0), ended.map(|(time, _)| *time))
+        (
+            began.map(|at| known[at + 1].0),
+            ended.map(|(time, _)| *time),
+        )
     }
 
     /// The readings of this address before the connection, and after it.
@@ -185,7 +198,12 @@ impl<'a> Readings<'a> {
 /// A rule in full, with who added it and when.
 pub fn rule_evidence(rule: &Rule) -> Evidence {
     let mut text = format!("{}: {}", place_of(rule), rule.text);
-    let via: Vec<&str> = rule.via.iter().map(String::as_str).filter(|it| *it != rule.chain).collect();
+    let via: Vec<&str> = rule
+        .via
+        .iter()
+        .map(String::as_str)
+        .filter(|it| *it != rule.chain)
+        .collect();
     if !via.is_empty() {
         text += &format!(" (reached from {})", via.join(" > "));
     }

@@ -33,8 +33,12 @@ pub fn probe<'a>(case: &Case<'a>) -> Option<&'a Probe> {
             && (case.shape.sni.is_none() || probe.sni == case.shape.sni)
             && !changed(case, probe, from, until)
     };
-    (near.iter().filter(same_path))
-        .min_by_key(|probe| (probe.connection != case.attempt.id, (probe.time - time).abs()))
+    (near.iter().filter(same_path)).min_by_key(|probe| {
+        (
+            probe.connection != case.attempt.id,
+            (probe.time - time).abs(),
+        )
+    })
 }
 
 /// Whether some node took or gave up the address, or began or ceased to rewrite it, or its pod was replaced.
@@ -61,10 +65,13 @@ pub fn identity(case: &Case<'_>) -> Option<Identity> {
         return Some(Identity::Own);
     }
     let service = || {
-        let hosts = leaf.names.iter().map(|name| match name.split_once(".svc.") {
-            Some((head, _)) => format!("{head}.svc"),
-            None => name.clone(),
-        });
+        let hosts = leaf
+            .names
+            .iter()
+            .map(|name| match name.split_once(".svc.") {
+                Some((head, _)) => format!("{head}.svc"),
+                None => name.clone(),
+            });
         hosts
             .filter(|name| *name != host)
             .filter_map(|name| ObjectName::of_service_host(&name))
@@ -77,18 +84,31 @@ pub fn identity(case: &Case<'_>) -> Option<Identity> {
 
 /// A kubelet's certificate is for the node's host name, and its subject is `NAME@TIME` or `system:node:NAME`.
 fn node_named_by(case: &Case<'_>, leaf: &Certificate) -> Option<NodeName> {
-    let common = leaf.subject.split(", ").find_map(|it| it.strip_prefix("CN="));
+    let common = leaf
+        .subject
+        .split(", ")
+        .find_map(|it| it.strip_prefix("CN="));
     if let Some(name) = common.and_then(|it| it.strip_prefix("system:node:")) {
         return Some(NodeName::new(name));
     }
     let names = |name: &str| leaf.names.iter().any(|it| it.eq_ignore_ascii_case(name));
-    let known = case.cluster.api.nodes.at(case.time).find_map(|(name, node)| {
-        (names(name.as_ref()) || node.hostnames.iter().any(|it| names(it))).then(|| name.as_ref())
-    });
+    let known = case
+        .cluster
+        .api
+        .nodes
+        .at(case.time)
+        .find_map(|(name, node)| {
+            (names(name.as_ref()) || node.hostnames.iter().any(|it| names(it)))
+                .then(|| name.as_ref())
+        });
     let recorded = || (case.cluster.nodes.keys().map(AsRef::as_ref)).find(|name| names(name));
     let listed = || {
         let endpoint = case.endpoint()?.endpoint;
-        endpoint.node.as_ref().map(AsRef::as_ref).filter(|name| names(name))
+        endpoint
+            .node
+            .as_ref()
+            .map(AsRef::as_ref)
+            .filter(|name| names(name))
     };
     known.or_else(recorded).or_else(listed).map(NodeName::new)
 }

@@ -14,7 +14,11 @@ use crate::trace::{Target, Time};
 
 /// The first reason, if any, why state alone would fail a call at `time`.
 pub fn risks(cluster: &Cluster, hook: Hook<'_>, time: Time) -> Option<Risk> {
-    let Target::Service { service: name, port } = &hook.webhook.target else {
+    let Target::Service {
+        service: name,
+        port,
+    } = &hook.webhook.target
+    else {
         return None;
     };
     let Some(service) = cluster.api.services.get(name, time) else {
@@ -43,7 +47,13 @@ impl From<Verdict> for Risk {
 /// Whether some apiserver dials endpoints itself.
 pub fn dials_endpoints(cluster: &Cluster, time: Time) -> bool {
     let recorded = cluster.apiservers.values().filter(|it| cluster.serves(it));
-    let pods = cluster.api.pods.at(time).filter(|(name, _)| name.namespace() == "kube-system");
-    let mut all = recorded.map(|it| &it.settings).chain(pods.filter_map(|(_, pod)| pod.apiserver.as_ref()));
+    let pods = cluster
+        .api
+        .pods
+        .at(time)
+        .filter(|(name, _)| name.namespace() == "kube-system");
+    let mut all = recorded
+        .map(|it| &it.settings)
+        .chain(pods.filter_map(|(_, pod)| pod.apiserver.as_ref()));
     all.any(|settings| settings.aggregator_routing)
 }

@@ -19,8 +19,12 @@ const NEEDED: [(&str, &str); 2] = [("", "pods"), ("apps", "replicasets")];
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let listing = case.listing.as_ref()?;
     let silent = matches!(case.fault, Some(Fault::SynUnanswered { .. }));
-    let stop = case.readings.stop(silent).filter(|it| case.was_held_back() && is_for_no_endpoints(it));
-    let turned_away = stop.is_some() || (case.fault == Some(Fault::NoSyn) && case.readings.balancers().any(has_no_backend));
+    let stop = case
+        .readings
+        .stop(silent)
+        .filter(|it| case.was_held_back() && is_for_no_endpoints(it));
+    let turned_away = stop.is_some()
+        || (case.fault == Some(Fault::NoSyn) && case.readings.balancers().any(has_no_backend));
     if case.endpoint().is_some() && !case.was_held_back() {
         return None;
     }
@@ -31,11 +35,21 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         (false, true) => case.time,
         (false, false) => return None,
     };
-    let time = listing.moments(case.time, until).find(|&at| listing.ready_at(at).is_empty())?;
-    if let Some(verdict) = case.call.hooks.first().and_then(|&hook| unknown_port_name(case.cluster, hook, time)) {
+    let time = listing
+        .moments(case.time, until)
+        .find(|&at| listing.ready_at(at).is_empty())?;
+    if let Some(verdict) = case
+        .call
+        .hooks
+        .first()
+        .and_then(|&hook| unknown_port_name(case.cluster, hook, time))
+    {
         return Some(verdict);
     }
-    let elsewhere = listing.backends_at(time).into_iter().find(|it| it.endpoint.ready);
+    let elsewhere = listing
+        .backends_at(time)
+        .into_iter()
+        .find(|it| it.endpoint.ready);
     let verdict = match (listing.confined_to, elsewhere) {
         (Some(node), Some(backend)) => Verdict::new(
             Cause::NoEndpoints,
@@ -45,25 +59,59 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .showing([Evidence::about(EvidenceKind::Endpoints, backend.address, format!("ready{}", crate::causes::steps::whose(&backend)))]),
         _ => explain(case.cluster, &case.call.hooks, listing.name, listing.spec, time),
     };
-    let since = listing.none_ready_since().map(|at| Evidence::new(EvidenceKind::Endpoints, format!("none ready since {}", at.clock())).at(at));
+    let since = listing.none_ready_since().map(|at| {
+        Evidence::new(
+            EvidenceKind::Endpoints,
+            format!("none ready since {}", at.clock()),
+        )
+        .at(at)
+    });
     let pods = listing.pods();
-    let addresses = pods.iter().filter(|(_, pod)| !pod.host_network).flat_map(|(_, pod)| &pod.addresses);
-    let collisions = addresses.flat_map(|&address| case.holders(address)).map(|holder| holder.evidence());
-    Some(verdict.proven_if(true).showing(since).showing(stop.map(rule_evidence)).showing(collisions.take(MOST_PODS)))
+    let addresses = pods
+        .iter()
+        .filter(|(_, pod)| !pod.host_network)
+        .flat_map(|(_, pod)| &pod.addresses);
+    let collisions = addresses
+        .flat_map(|&address| case.holders(address))
+        .map(|holder| holder.evidence());
+    Some(
+        verdict
+            .proven_if(true)
+            .showing(since)
+            .showing(stop.map(rule_evidence))
+            .showing(collisions.take(MOST_PODS)),
+    )
 }
 
 /// A targetPort that no pod declares leaves the slice without the port, however ready the pods are.
 fn unknown_port_name(cluster: &Cluster, hook: Hook<'_>, time: Time) -> Option<Verdict> {
     let mut risks = traps::risks(cluster, hook, time).into_iter();
-    let risk = risks.find(|it| it.cause == Cause::WrongTargetPort && it.confidence == Confidence::Proven)?;
-    Some(Verdict::new(risk.cause, risk.summary, risk.fix).proven_if(true).showing(risk.evidence))
+    let risk = risks
+        .find(|it| it.cause == Cause::WrongTargetPort && it.confidence == Confidence::Proven)?;
+    Some(
+        Verdict::new(risk.cause, risk.summary, risk.fix)
+            .proven_if(true)
+            .showing(risk.evidence),
+    )
 }
 
-pub(super) fn predicted(cluster: &Cluster, hook: Hook<'_>, name: &ObjectName, service: &Service, time: Time) -> Option<Verdict> {
-    let port = service.port(hook.webhook.target.port()).filter(|_| service.external_name.is_none())?;
+pub(super) fn predicted(
+    cluster: &Cluster,
+    hook: Hook<'_>,
+    name: &ObjectName,
+    service: &Service,
+    time: Time,
+) -> Option<Verdict> {
+    let port = service
+        .port(hook.webhook.target.port())
+        .filter(|_| service.external_name.is_none())?;
     let backends = cluster.api.backends(name, time);
-    let served = backends.iter().any(|it| it.port_name == port.name && it.endpoint.ready);
-    let certain = !served && cluster.api_watched(&["endpointslices"], time) && unknown_port_name(cluster, hook, time).is_none();
+    let served = backends
+        .iter()
+        .any(|it| it.port_name == port.name && it.endpoint.ready);
+    let certain = !served
+        && cluster.api_watched(&["endpointslices"], time)
+        && unknown_port_name(cluster, hook, time).is_none();
     certain.then(|| explain(cluster, &[hook], name, service, time).proven_if(true))
 }
 
@@ -73,15 +121,32 @@ fn state_of(pod: &Pod) -> String {
     parts.extend(pod.terminating.then(|| "terminating".into()));
     parts.extend(pod.reason.clone());
     parts.extend((pod.restarts > 0).then(|| format!("{} restarts", pod.restarts)));
-    parts.push(pod.node.as_ref().map_or("on no node".into(), |node| format!("on {node}")));
+    parts.push(
+        pod.node
+            .as_ref()
+            .map_or("on no node".into(), |node| format!("on {node}")),
+    );
     parts.retain(|part| !part.is_empty());
     parts.join(", ")
 }
 
-fn explain(cluster: &Cluster, hooks: &[Hook<'_>], name: &ObjectName, service: &Service, time: Time) -> Verdict {
+fn explain(
+    cluster: &Cluster,
+    hooks: &[Hook<'_>],
+    name: &ObjectName,
+    service: &Service,
+    time: Time,
+) -> Verdict {
     let pods = cluster.api.pods_of(name, time);
-    let selector = some_of(service.selector.iter().map(|(key, value)| format!("{key}={value}")));
-    let reasons = some_of(BTreeSet::from_iter(pods.iter().filter_map(|(_, pod)| pod.reason.as_ref())));
+    let selector = some_of(
+        service
+            .selector
+            .iter()
+            .map(|(key, value)| format!("{key}={value}")),
+    );
+    let reasons = some_of(BTreeSet::from_iter(
+        pods.iter().filter_map(|(_, pod)| pod.reason.as_ref()),
+    ));
     let namespace = name.namespace();
     let (why, fix) = match pods.first() {
         None if service.selector.is_empty() => (
@@ -102,13 +167,34 @@ fn explain(cluster: &Cluster, hooks: &[Hook<'_>], name: &ObjectName, service: &S
             format!("See why with `kubectl describe pod -n {namespace} {}`. Have installs wait until the webhook is ready.", first.name()),
         ),
     };
-    let mut verdict = Verdict::new(Cause::NoEndpoints, format!("The Service had no ready endpoint{why}."), fix)
-        .showing(pods.iter().take(MOST_PODS).map(|(name, pod)| Evidence::about(EvidenceKind::Pod, name.name(), state_of(pod))));
-    let labels = pods.first().map_or(&service.selector, |(_, pod)| &pod.labels);
-    if let Some((hook, resource)) = hooks.iter().find_map(|hook| Some((hook, blocks(hook, namespace, labels)?))) {
-        let text = format!("{} intercepts {resource} and fails closed, so it can block the creation of its own pods", hook.webhook.name);
-        verdict.evidence.push(Evidence::new(EvidenceKind::Config, text));
-        verdict.fix += &format!(" Exclude {namespace} with a namespaceSelector in {}, so that its own pods can always start.", hook.config);
+    let mut verdict = Verdict::new(
+        Cause::NoEndpoints,
+        format!("The Service had no ready endpoint{why}."),
+        fix,
+    )
+    .showing(
+        pods.iter()
+            .take(MOST_PODS)
+            .map(|(name, pod)| Evidence::about(EvidenceKind::Pod, name.name(), state_of(pod))),
+    );
+    let labels = pods
+        .first()
+        .map_or(&service.selector, |(_, pod)| &pod.labels);
+    if let Some((hook, resource)) = hooks
+        .iter()
+        .find_map(|hook| Some((hook, blocks(hook, namespace, labels)?)))
+    {
+        let text = format!(
+            "{} intercepts {resource} and fails closed, so it can block the creation of its own pods",
+            hook.webhook.name
+        );
+        verdict
+            .evidence
+            .push(Evidence::new(EvidenceKind::Config, text));
+        verdict.fix += &format!(
+            " Exclude {namespace} with a namespaceSelector in {}, so that its own pods can always start.",
+            hook.config
+        );
     }
     verdict
 }
@@ -122,11 +208,17 @@ fn blocks(hook: &Hook<'_>, namespace: &str, labels: &Labels) -> Option<&'static 
     let applies = matches!(hook.caller, Caller::Validating | Caller::Mutating)
         && !(webhook.ignore_failure || webhook.conditional)
         && by_name_only
-        && webhook.namespace_selector.matches(&Labels::from([(NAME.into(), namespace.into())]))
+        && webhook
+            .namespace_selector
+            .matches(&Labels::from([(NAME.into(), namespace.into())]))
         && webhook.object_selector.matches(labels);
     let intercepts = |(group, resource): &(&str, &str)| {
         let mut rules = webhook.resources.iter().filter_map(|it| it.split_once('/'));
         rules.any(|(g, r)| ["*", group].contains(&g) && ["*", "*/*", resource].contains(&r))
     };
-    NEEDED.into_iter().find(intercepts).filter(|_| applies).map(|(_, resource)| resource)
+    NEEDED
+        .into_iter()
+        .find(intercepts)
+        .filter(|_| applies)
+        .map(|(_, resource)| resource)
 }

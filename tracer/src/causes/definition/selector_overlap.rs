@@ -13,7 +13,13 @@ use crate::trace::Pod;
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let (listing, to, (name, pod)) = (case.listing.as_ref()?, case.destination()?, case.pod()?);
     let verified = !case.call.skips_verification();
-    let worked = |pod: &Pod| verified && pod.addresses.iter().any(|&it| !case.precedents.ports(listing.name, it).is_empty());
+    let worked = |pod: &Pod| {
+        verified
+            && pod
+                .addresses
+                .iter()
+                .any(|&it| !case.precedents.ports(listing.name, it).is_empty())
+    };
     if case.is_webhook() || worked(pod) || !listing.spec.selects(&pod.labels) {
         return None;
     }
@@ -22,24 +28,63 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let mut others = listing.pods();
     others.retain(|(other, it)| {
         // Pods with no owner are told apart by their containers alone.
-        let owners_differ = pod.workload.is_some() && it.workload.is_some() && pod.workload != it.workload;
-        *other != name && (!are_copies(pod, it) || (worked(it) && (owners_differ || pod.labels != it.labels) && foreign_certificate))
+        let owners_differ =
+            pod.workload.is_some() && it.workload.is_some() && pod.workload != it.workload;
+        *other != name
+            && (!are_copies(pod, it)
+                || (worked(it)
+                    && (owners_differ || pod.labels != it.labels)
+                    && foreign_certificate))
     });
     others.sort_by_key(|(_, it)| !worked(it));
-    let (other_name, other) = others.into_iter().find(|(_, it)| worked(it) || foreign_certificate || (declares(it) && !declares(pod)))?;
+    let (other_name, other) = others
+        .into_iter()
+        .find(|(_, it)| worked(it) || foreign_certificate || (declares(it) && !declares(pod)))?;
 
     let (stranger, own) = (workload_of(name, pod), workload_of(other_name, other));
-    let selector = some_of(listing.spec.selector.iter().map(|(key, value)| format!("{key}={value}")));
-    let summary = format!("The Service's selector ({selector}) matches {stranger} as well as {own}, and the call went to {stranger}.");
-    let mut telling = other.labels.iter().filter(|(key, value)| pod.labels.get(*key) != Some(value) && !key.contains("hash"));
+    let selector = some_of(
+        listing
+            .spec
+            .selector
+            .iter()
+            .map(|(key, value)| format!("{key}={value}")),
+    );
+    let summary = format!(
+        "The Service's selector ({selector}) matches {stranger} as well as {own}, and the call went to {stranger}."
+    );
+    let mut telling = other
+        .labels
+        .iter()
+        .filter(|(key, value)| pod.labels.get(*key) != Some(value) && !key.contains("hash"));
     let fix = match telling.next() {
-        Some((key, value)) => format!("Add {key}={value} to the Service's selector: {own} has that label, and {stranger} has not."),
-        None => "Give the webhook's pods a label of their own, and add it to the Service's selector.".into(),
+        Some((key, value)) => format!(
+            "Add {key}={value} to the Service's selector: {own} has that label, and {stranger} has not."
+        ),
+        None => {
+            "Give the webhook's pods a label of their own, and add it to the Service's selector."
+                .into()
+        }
     };
-    let proof = if worked(other) { "has answered as the webhook" } else { "matches too" };
+    let proof = if worked(other) {
+        "has answered as the webhook"
+    } else {
+        "matches too"
+    };
     let evidence = [
-        Evidence::about(EvidenceKind::Pod, name.name(), format!("of {stranger}; got this call")),
-        Evidence::about(EvidenceKind::Pod, other_name.name(), format!("of {own}; {proof}")),
+        Evidence::about(
+            EvidenceKind::Pod,
+            name.name(),
+            format!("of {stranger}; got this call"),
+        ),
+        Evidence::about(
+            EvidenceKind::Pod,
+            other_name.name(),
+            format!("of {own}; {proof}"),
+        ),
     ];
-    Some(Verdict::new(Cause::SelectorOverlap, summary, fix).proven_if(worked(other) && case.other_answered()).showing(evidence))
+    Some(
+        Verdict::new(Cause::SelectorOverlap, summary, fix)
+            .proven_if(worked(other) && case.other_answered())
+            .showing(evidence),
+    )
 }

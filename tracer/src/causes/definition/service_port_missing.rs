@@ -16,12 +16,27 @@ pub(super) fn verdict(name: &ObjectName, service: &Service, port: u16) -> Option
     };
     let default = if port == 443 { " (the default)" } else { "" };
     let fix = match service.ports.as_slice() {
-        [only] => format!("Set clientConfig.service.port to {}, or give the Service the port {port}. Either way, its targetPort must be the webhook's.", only.port),
-        _ => format!("Give the Service the port {port}, or set clientConfig.service.port to the one that leads to the webhook."),
+        [only] => format!(
+            "Set clientConfig.service.port to {}, or give the Service the port {port}. Either way, its targetPort must be the webhook's.",
+            only.port
+        ),
+        _ => format!(
+            "Give the Service the port {port}, or set clientConfig.service.port to the one that leads to the webhook."
+        ),
     };
     let ports = service.ports.iter().take(4).map(|it| {
-        Evidence::about(EvidenceKind::Service, name, format!("port {} goes to targetPort {}", it.port, it.target))
+        Evidence::about(
+            EvidenceKind::Service,
+            name,
+            format!("port {} goes to targetPort {}", it.port, it.target),
+        )
     });
-    let summary = format!("The configuration calls port {port}{default}, and the Service has {has}, so the apiserver opens no socket.");
-    Some(Verdict::new(Cause::ServicePortMissing, summary, fix).proven_if(true).showing(ports))
+    let summary = format!(
+        "The configuration calls port {port}{default}, and the Service has {has}, so the apiserver opens no socket."
+    );
+    Some(
+        Verdict::new(Cause::ServicePortMissing, summary, fix)
+            .proven_if(true)
+            .showing(ports),
+    )
 }

@@ -7,7 +7,12 @@ use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::Cluster;
 use crate::trace::{ObjectName, Service, Time};
 
-pub(super) fn verdict(cluster: &Cluster, name: &ObjectName, service: &Service, time: Time) -> Option<Verdict> {
+pub(super) fn verdict(
+    cluster: &Cluster,
+    name: &ObjectName,
+    service: &Service,
+    time: Time,
+) -> Option<Verdict> {
     if !service.headless && service.external_name.is_none() {
         return None;
     }
@@ -25,5 +30,9 @@ pub(super) fn verdict(cluster: &Cluster, name: &ObjectName, service: &Service, t
         _ => return None,
     };
     let evidence = Evidence::about(EvidenceKind::Service, name, state);
-    Some(Verdict::new(Cause::ServiceTypeUnsupported, summary, fix).proven_if(true).showing([evidence]))
+    Some(
+        Verdict::new(Cause::ServiceTypeUnsupported, summary, fix)
+            .proven_if(true)
+            .showing([evidence]),
+    )
 }

@@ -4,7 +4,9 @@
 
 use crate::causes::Verdict;
 use crate::causes::case::{Case, Identity};
-use crate::causes::traps::wrong_target_port::{USUAL_PORT, declared, is_for_monitoring, is_for_webhook};
+use crate::causes::traps::wrong_target_port::{
+    USUAL_PORT, declared, is_for_monitoring, is_for_webhook,
+};
 use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::Fault;
 
@@ -20,21 +22,43 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     }
     let ports = Vec::from_iter(case.pod().into_iter().flat_map(|(_, pod)| pod.ports()));
     let own = ports.iter().find(|it| it.port == to.port());
-    let others = || ports.iter().filter(|it| it.port != to.port() && !is_for_monitoring(&it.name));
-    let named = others().find(|it| is_for_webhook(&it.name)).or(others().find(|it| it.port == USUAL_PORT));
+    let others = || {
+        ports
+            .iter()
+            .filter(|it| it.port != to.port() && !is_for_monitoring(&it.name))
+    };
+    let named = others()
+        .find(|it| is_for_webhook(&it.name))
+        .or(others().find(|it| it.port == USUAL_PORT));
     let sole = others().next().filter(|_| others().count() == 1);
     // Another webhook's Service on the same port means one server with too few names.
     let sharer = match &case.identity {
-        Some(Identity::Service(other)) if api.hooks(case.time).all(|it| it.webhook.target.service() != Some(other)) => {
-            api.backends(other, listing.horizon).iter().any(|it| it.address == to).then_some(other)
+        Some(Identity::Service(other))
+            if api
+                .hooks(case.time)
+                .all(|it| it.webhook.target.service() != Some(other)) =>
+        {
+            api.backends(other, listing.horizon)
+                .iter()
+                .any(|it| it.address == to)
+                .then_some(other)
         }
         _ => None,
     };
-    let misfit = own.is_none_or(|it| is_for_monitoring(&it.name) || (named.is_some() && !is_for_webhook(&it.name)));
-    let right = answered.first().copied().or(named.or(sole).map(|it| it.port).filter(|_| misfit));
+    let misfit = own.is_none_or(|it| {
+        is_for_monitoring(&it.name) || (named.is_some() && !is_for_webhook(&it.name))
+    });
+    let right = answered
+        .first()
+        .copied()
+        .or(named.or(sole).map(|it| it.port).filter(|_| misfit));
     let fits_symptom = case.other_answered() || case.fault == Some(Fault::Refused);
     let for_monitoring = own.is_some_and(|it| is_for_monitoring(&it.name)) && case.other_answered();
-    if !fits_symptom || (right.is_none() && !for_monitoring && !(sharer.is_some() && own.is_none_or(|it| !is_for_webhook(&it.name)))) {
+    if !fits_symptom
+        || (right.is_none()
+            && !for_monitoring
+            && !(sharer.is_some() && own.is_none_or(|it| !is_for_webhook(&it.name))))
+    {
         return None;
     }
 
@@ -49,18 +73,39 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         Some(port) => format!(" The pod declares {port}."),
         None => String::new(),
     };
-    let by_name = ports.iter().find(|it| Some(it.port) == right && !it.name.is_empty());
-    let by_name = by_name.map(|it| format!(", or better to its name, `{}`", it.name)).unwrap_or_default();
+    let by_name = ports
+        .iter()
+        .find(|it| Some(it.port) == right && !it.name.is_empty());
+    let by_name = by_name
+        .map(|it| format!(", or better to its name, `{}`", it.name))
+        .unwrap_or_default();
     let fix = match right {
         Some(port) => format!("Set the Service's targetPort to {port}{by_name}."),
         None => "Set the Service's targetPort to the port that the webhook listens on.".into(),
     };
-    let target = listing.spec.port(listing.port).map(|it| format!("port {} goes to targetPort {}", it.port, it.target));
-    let verdict = Verdict::new(Cause::WrongTargetPort, format!("The Service sends calls to the right pod's port {}, {there}.{instead}", to.port()), fix)
-        .proven_if(case.other_answered() && (!answered.is_empty() || (sharer.is_some() && right.is_some())))
-        .keyed(to.port())
-        .showing(target.map(|text| Evidence::new(EvidenceKind::Service, text)))
-        .showing(sharer.map(|other| Evidence::new(EvidenceKind::Service, format!("{other} has the same endpoint, {to}"))))
-        .showing(case.pod().map(|(name, pod)| declared(name, pod)));
+    let target = listing
+        .spec
+        .port(listing.port)
+        .map(|it| format!("port {} goes to targetPort {}", it.port, it.target));
+    let verdict = Verdict::new(
+        Cause::WrongTargetPort,
+        format!(
+            "The Service sends calls to the right pod's port {}, {there}.{instead}",
+            to.port()
+        ),
+        fix,
+    )
+    .proven_if(
+        case.other_answered() && (!answered.is_empty() || (sharer.is_some() && right.is_some())),
+    )
+    .keyed(to.port())
+    .showing(target.map(|text| Evidence::new(EvidenceKind::Service, text)))
+    .showing(sharer.map(|other| {
+        Evidence::new(
+            EvidenceKind::Service,
+            format!("{other} has the same endpoint, {to}"),
+        )
+    }))
+    .showing(case.pod().map(|(name, pod)| declared(name, pod)));
     Some(verdict)
 }

@@ -14,7 +14,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let (present, pod) = case.usurper()?;
     let history = case.cluster.api.pods.history(former);
     let version = history.and_then(|it| it.version_at(case.time));
-    let still_claims = version.and_then(|it| it.object.as_ref()).is_some_and(|it| it.addresses.contains(&address) && !it.finished());
+    let still_claims = version
+        .and_then(|it| it.object.as_ref())
+        .is_some_and(|it| it.addresses.contains(&address) && !it.finished());
     // Two pods claim it, and a failure that shows no other server may be the first one's own.
     if still_claims && !case.other_answered() && !case.failed_to_connect() {
         return None;
@@ -29,7 +31,11 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             format!("Remove the address from {}, and see why it was not kept up: the EndpointSlice controller may be down or behind.", backend.slice),
         ),
     };
-    let home = pod.node.as_ref().map(|node| format!(", on {node}")).unwrap_or_default();
+    let home = pod
+        .node
+        .as_ref()
+        .map(|node| format!(", on {node}"))
+        .unwrap_or_default();
     let summary = format!(
         "The EndpointSlice lists {address} for the pod {}, but the address now belongs to {present}, so {}.",
         former.name(),
@@ -40,7 +46,16 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             time: version.filter(|_| !still_claims).map(|it| it.since),
             ..Evidence::about(EvidenceKind::Pod, address, fate)
         },
-        Evidence::about(EvidenceKind::Pod, address, format!("{present} has it now{home}")),
+        Evidence::about(
+            EvidenceKind::Pod,
+            address,
+            format!("{present} has it now{home}"),
+        ),
     ];
-    Some(Verdict::new(Cause::AddressReused, summary, fix).proven_if(!still_claims).keyed(address).showing(evidence))
+    Some(
+        Verdict::new(Cause::AddressReused, summary, fix)
+            .proven_if(!still_claims)
+            .keyed(address)
+            .showing(evidence),
+    )
 }

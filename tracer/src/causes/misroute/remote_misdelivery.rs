@@ -18,12 +18,17 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let (why, fix) = if recorded {
         (
             format!("{node}'s own trace shows neither the address nor an nftables rule for it"),
-            format!("Look on {node} for what its trace cannot show: local routes, iptables-legacy, tc programs and Open vSwitch. Record on the nodes in between too."),
+            format!(
+                "Look on {node} for what its trace cannot show: local routes, iptables-legacy, tc programs and Open vSwitch. Record on the nodes in between too."
+            ),
         )
     } else {
         (
             format!("there is no trace of {node} for this time"),
-            format!("Record on {node} too, and explain both traces together. By hand: look for {} in its addresses and NAT rules.", address.ip()),
+            format!(
+                "Record on {node} too, and explain both traces together. By hand: look for {} in its addresses and NAT rules.",
+                address.ip()
+            ),
         )
     };
     let summary = format!(
@@ -34,5 +39,11 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     // Packets that were handed to it directly can have gone astray nowhere else.
     let culprit = Some(node).filter(|node| case.next_hop().as_ref() == Some(node));
     let verdict = Verdict::new(Cause::RemoteMisdelivery, summary, fix);
-    Some(verdict.proven_if(true).on(culprit).keyed(node).showing([Evidence::new(EvidenceKind::Scope, why)]))
+    Some(
+        verdict
+            .proven_if(true)
+            .on(culprit)
+            .keyed(node)
+            .showing([Evidence::new(EvidenceKind::Scope, why)]),
+    )
 }

@@ -26,22 +26,39 @@ pub struct Failure<'a> {
 pub fn failures<'a>(cluster: &'a Cluster, lookups: &'a [Lookup]) -> Vec<Failure<'a>> {
     let mut failures = Vec::new();
     for (target, host) in names(cluster).into_iter().filter(|_| !lookups.is_empty()) {
-        let judged = |it: &&Lookup| cluster.apiservers.get(&it.apiserver).is_none_or(|it| cluster.serves(it));
-        let mut questions = lookups.iter().filter(|it| it.is_for(&host)).filter(judged).peekable();
+        let judged = |it: &&Lookup| {
+            cluster
+                .apiservers
+                .get(&it.apiserver)
+                .is_none_or(|it| cluster.serves(it))
+        };
+        let mut questions = lookups
+            .iter()
+            .filter(|it| it.is_for(&host))
+            .filter(judged)
+            .peekable();
         while let Some(first) = questions.next() {
             let (mut round, mut until) = (vec![first], first.time + first.took_us);
             while let Some(next) = questions.next_if(|it| it.time <= until + PAUSE) {
                 until = until.max(next.time + next.took_us);
                 round.push(next);
             }
-            let hooks = cluster.api.hooks(first.time).filter(|it| it.webhook.target == *target);
+            let hooks = cluster
+                .api
+                .hooks(first.time)
+                .filter(|it| it.webhook.target == *target);
             let call = Call {
                 hooks: hooks.collect(),
                 target: Some(target.clone()),
             };
             if !call.hooks.is_empty() && round.iter().all(|it| it.addresses.is_empty()) {
                 let verdict = verdict(&call, &host, &round);
-                failures.push(Failure { call, first, until, verdict });
+                failures.push(Failure {
+                    call,
+                    first,
+                    until,
+                    verdict,
+                });
             }
         }
     }
@@ -51,13 +68,22 @@ pub fn failures<'a>(cluster: &'a Cluster, lookups: &'a [Lookup]) -> Vec<Failure<
 
 /// Every webhook that has ever been called by a name, with that name.
 fn names(cluster: &Cluster) -> BTreeSet<(&Target, String)> {
-    let configs = cluster.api.configs.histories().flat_map(|(_, it)| it.during(Time::MIN, Time::MAX));
+    let configs = cluster
+        .api
+        .configs
+        .histories()
+        .flat_map(|(_, it)| it.during(Time::MIN, Time::MAX));
     let mut names = BTreeSet::new();
     for target in configs.flat_map(|it| &it.webhooks).map(|it| &it.target) {
         match target {
             Target::Url { host, .. } => names.extend([(target, host.clone())]),
             Target::Service { service, .. } => {
-                let specs = cluster.api.services.history(service).into_iter().flat_map(|it| it.during(Time::MIN, Time::MAX));
+                let specs = cluster
+                    .api
+                    .services
+                    .history(service)
+                    .into_iter()
+                    .flat_map(|it| it.during(Time::MIN, Time::MAX));
                 names.extend(specs.filter_map(|it| Some((target, it.external_name.clone()?))));
             }
         }
@@ -75,9 +101,18 @@ fn verdict(call: &Call<'_>, host: &str, round: &[&Lookup]) -> Verdict {
         Some(5) => "REFUSED".into(),
         Some(code) => format!("rcode {code}"),
     };
-    let answers = BTreeSet::from_iter(round.iter().map(|it| (it.name.len(), &it.name, it.server, answer(it))));
+    let answers = BTreeSet::from_iter(
+        round
+            .iter()
+            .map(|it| (it.name.len(), &it.name, it.server, answer(it))),
+    );
     let evidence = answers.iter().take(3).map(|(_, name, server, answer)| {
-        Evidence::about(EvidenceKind::Lookup, name, format!("{answer} from {server}")).at(round[0].time)
+        Evidence::about(
+            EvidenceKind::Lookup,
+            name,
+            format!("{answer} from {server}"),
+        )
+        .at(round[0].time)
     });
     let servers = some_of(BTreeSet::from_iter(round.iter().map(|it| it.server)));
     let fix = if host.split('.').any(|label| label == "svc") {
@@ -85,11 +120,19 @@ fn verdict(call: &Call<'_>, host: &str, round: &[&Lookup]) -> Verdict {
     } else if round.iter().all(|it| it.rcode.is_none()) {
         format!("See why {servers} does not answer {node}.")
     } else {
-        format!("Correct the name, or make {servers} resolve it. The apiserver uses its node's resolver, not the cluster's DNS.")
+        format!(
+            "Correct the name, or make {servers} resolve it. The apiserver uses its node's resolver, not the cluster's DNS."
+        )
     };
-    let summary = format!("The webhook's name {host} did not resolve on {node}, so the apiserver opened no socket.");
+    let summary = format!(
+        "The webhook's name {host} did not resolve on {node}, so the apiserver opened no socket."
+    );
     Verdict {
-        hidden: call.ignores_failure().then_some(Hidden::FailurePolicyIgnore),
-        ..Verdict::new(Cause::DnsFailure, summary, fix).proven_if(true).showing(evidence)
+        hidden: call
+            .ignores_failure()
+            .then_some(Hidden::FailurePolicyIgnore),
+        ..Verdict::new(Cause::DnsFailure, summary, fix)
+            .proven_if(true)
+            .showing(evidence)
     }
 }

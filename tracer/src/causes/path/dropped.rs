@@ -26,8 +26,17 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .keyed("established"),
         _ => return None,
     };
-    let holders = case.pod().filter(|(_, pod)| !pod.host_network).map(|_| case.holders(to.ip())).unwrap_or_default();
-    Some(verdict.showing(absence(case)).showing(policies(case)).showing(holders.iter().map(|it| it.evidence())))
+    let holders = case
+        .pod()
+        .filter(|(_, pod)| !pod.host_network)
+        .map(|_| case.holders(to.ip()))
+        .unwrap_or_default();
+    Some(
+        verdict
+            .showing(absence(case))
+            .showing(policies(case))
+            .showing(holders.iter().map(|it| it.evidence())),
+    )
 }
 
 fn is_silent(case: &Case<'_>) -> bool {
@@ -35,41 +44,79 @@ fn is_silent(case: &Case<'_>) -> bool {
 }
 
 fn verb(case: &Case<'_>) -> &'static str {
-    if is_silent(case) { "dropped" } else { "rejected" }
+    if is_silent(case) {
+        "dropped"
+    } else {
+        "rejected"
+    }
 }
 
 fn allow(case: &Case<'_>, to: SocketAddr) -> String {
-    let source = case.shape.source.map(|it| format!(" from {it}")).unwrap_or_default();
+    let source = case
+        .shape
+        .source
+        .map(|it| format!(" from {it}"))
+        .unwrap_or_default();
     let behind = case.shape.asked_for().filter(|it| it.port() != to.port());
-    let behind = behind.map(|it| format!(", the real port behind :{}", it.port())).unwrap_or_default();
+    let behind = behind
+        .map(|it| format!(", the real port behind :{}", it.port()))
+        .unwrap_or_default();
     format!("TCP{source} to {} on port {}{behind}", to.ip(), to.port())
 }
 
 fn here(case: &Case<'_>, to: SocketAddr) -> Verdict {
     let (node, rule) = (case.node, case.readings.stop(is_silent(case)));
     let summary = match (rule, case.is_local()) {
-        (None, true) => format!("SYNs for {to} were delivered to {node} itself and {} there, by a filter or a full accept queue.", verb(case)),
-        _ => format!("A filter on {node}, the apiserver's own node, {} the SYNs for {to}.", verb(case)),
+        (None, true) => format!(
+            "SYNs for {to} were delivered to {node} itself and {} there, by a filter or a full accept queue.",
+            verb(case)
+        ),
+        _ => format!(
+            "A filter on {node}, the apiserver's own node, {} the SYNs for {to}.",
+            verb(case)
+        ),
     };
-    let place = rule.map_or(format!("in {node}'s firewall"), |rule| format!("ahead of that rule ({})", place_of(rule)));
-    Verdict::new(Cause::Dropped, summary, format!("Allow {}, {place}.", allow(case, to)))
-        .proven_if(rule.is_some_and(|rule| rule.certain || case.was_held_back()))
-        .on(node)
-        .keyed("here")
-        .showing(rule.map(rule_evidence))
-        .showing(case.readings.legacy_note().filter(|_| rule.is_none()))
+    let place = rule.map_or(format!("in {node}'s firewall"), |rule| {
+        format!("ahead of that rule ({})", place_of(rule))
+    });
+    Verdict::new(
+        Cause::Dropped,
+        summary,
+        format!("Allow {}, {place}.", allow(case, to)),
+    )
+    .proven_if(rule.is_some_and(|rule| rule.certain || case.was_held_back()))
+    .on(node)
+    .keyed("here")
+    .showing(rule.map(rule_evidence))
+    .showing(case.readings.legacy_note().filter(|_| rule.is_none()))
 }
 
 /// A rule in another node's trace that stops the SYN in the way that was seen.
 pub(super) fn rule_beyond<'a>(case: &Case<'a>) -> Option<(&'a NodeName, &'a Rule)> {
-    let action = if is_silent(case) { Action::Drop } else { Action::Reject };
-    incoming(case, case.destination()?).find(|(node, rule)| rule.action == action && rule.certain && case.passes_through(node))
+    let action = if is_silent(case) {
+        Action::Drop
+    } else {
+        Action::Reject
+    };
+    incoming(case, case.destination()?)
+        .find(|(node, rule)| rule.action == action && rule.certain && case.passes_through(node))
 }
 
 fn beyond(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
-    let (rule, by_filter) = (rule_beyond(case), case.shape.icmp.is_some_and(|it| meaning(it).1));
+    let (rule, by_filter) = (
+        rule_beyond(case),
+        case.shape.icmp.is_some_and(|it| meaning(it).1),
+    );
     // No closed TCP port answers with ICMP, so "connection refused" without a reset is a filter's.
-    let fits = matches!(case.fault, Some(Fault::SynUnanswered { .. } | Fault::Rejected { errno: libc::ECONNREFUSED | libc::EACCES }));
+    let fits = matches!(
+        case.fault,
+        Some(
+            Fault::SynUnanswered { .. }
+                | Fault::Rejected {
+                    errno: libc::ECONNREFUSED | libc::EACCES
+                }
+        )
+    );
     if !(fits || by_filter || rule.is_some()) {
         return None;
     }
@@ -85,14 +132,32 @@ fn beyond(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
         None if policies(case).is_some() => "in the pod's NetworkPolicies and in the firewalls on the way".into(),
         None => "in the firewalls and security groups on the way, and see that the pod network joins the two nodes".into(),
     };
-    let verdict = Verdict::new(Cause::Dropped, format!("SYNs for {to} left {}'s IP stack, and {fate}.", case.node), format!("Allow {}, {place}.", allow(case, to)));
-    Some(verdict.proven_if(rule.is_some() || by_filter).on(culprit).keyed("beyond").showing(icmp).showing(rule.map(|(_, rule)| rule_evidence(rule))))
+    let verdict = Verdict::new(
+        Cause::Dropped,
+        format!("SYNs for {to} left {}'s IP stack, and {fate}.", case.node),
+        format!("Allow {}, {place}.", allow(case, to)),
+    );
+    Some(
+        verdict
+            .proven_if(rule.is_some() || by_filter)
+            .on(culprit)
+            .keyed("beyond")
+            .showing(icmp)
+            .showing(rule.map(|(_, rule)| rule_evidence(rule))),
+    )
 }
 
 fn policies(case: &Case<'_>) -> Option<Evidence> {
     let (name, pod) = case.pod().filter(|(_, pod)| !pod.host_network)?;
     let all = case.cluster.api.policies.at(case.time);
-    let selecting = all.filter(|(policy, it)| it.ingress && policy.namespace() == name.namespace() && it.pod_selector.matches(&pod.labels));
+    let selecting = all.filter(|(policy, it)| {
+        it.ingress && policy.namespace() == name.namespace() && it.pod_selector.matches(&pod.labels)
+    });
     let names = some_of(selecting.map(|(policy, _)| policy.name()));
-    (!names.is_empty()).then(|| Evidence::new(EvidenceKind::Policy, format!("NetworkPolicies that restrict the pod's ingress: {names}")))
+    (!names.is_empty()).then(|| {
+        Evidence::new(
+            EvidenceKind::Policy,
+            format!("NetworkPolicies that restrict the pod's ingress: {names}"),
+        )
+    })
 }

@@ -29,8 +29,15 @@ fn icmp_evidence(case: &Case<'_>) -> (Option<Evidence>, Option<NodeName>) {
     };
     // A filter in a pod sends it from the pod's address, which is no node's.
     let node = case.holders(icmp.from).into_iter().next().map(|it| it.node);
-    let whose = node.as_ref().map(|node| format!(" ({node})")).unwrap_or_default();
-    let text = format!("ICMP \"{}\" came from {}{whose}", meaning(icmp).0, icmp.from);
+    let whose = node
+        .as_ref()
+        .map(|node| format!(" ({node})"))
+        .unwrap_or_default();
+    let text = format!(
+        "ICMP \"{}\" came from {}{whose}",
+        meaning(icmp).0,
+        icmp.from
+    );
     (Some(Evidence::new(EvidenceKind::Outcome, text)), node)
 }
 
@@ -38,14 +45,30 @@ fn icmp_evidence(case: &Case<'_>) -> (Option<Evidence>, Option<NodeName>) {
 fn absence(case: &Case<'_>) -> Option<Evidence> {
     let (api, endpoint) = (&case.cluster.api, case.endpoint()?.endpoint);
     let pod = endpoint.pod.as_ref().and_then(|name| {
-        let version = api.pods.history(name)?.version_at(case.time).filter(|it| it.object.is_none())?;
-        let text = format!("deleted at {}, and still listed as ready", version.since.clock());
+        let version = api
+            .pods
+            .history(name)?
+            .version_at(case.time)
+            .filter(|it| it.object.is_none())?;
+        let text = format!(
+            "deleted at {}, and still listed as ready",
+            version.since.clock()
+        );
         Some(Evidence::about(EvidenceKind::Pod, name.name(), text).at(version.since))
     });
     let node = || {
         let home = endpoint.node.as_ref()?;
-        let (_, node) = api.nodes.at(case.time).find(|(name, _)| name.as_ref() == home.as_ref())?;
-        (!node.ready).then(|| Evidence::about(EvidenceKind::Node, home, "the pod's node, which was not Ready"))
+        let (_, node) = api
+            .nodes
+            .at(case.time)
+            .find(|(name, _)| name.as_ref() == home.as_ref())?;
+        (!node.ready).then(|| {
+            Evidence::about(
+                EvidenceKind::Node,
+                home,
+                "the pod's node, which was not Ready",
+            )
+        })
     };
     pod.or_else(node)
 }

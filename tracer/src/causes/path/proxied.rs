@@ -15,7 +15,8 @@ pub fn was_for_the_proxy(cluster: &Cluster, shape: &Shape, settings: &ApiserverS
     let matches = || {
         let proxy = Url::parse(settings.https_proxy.as_ref()?).ok()?;
         let (host, dialled) = (proxy.host_str()?.trim_matches(['[', ']']), shape.dialled?);
-        let same_host = host.parse() == Ok(dialled.ip()) || cluster.resolved(shape, host, dialled.ip());
+        let same_host =
+            host.parse() == Ok(dialled.ip()) || cluster.resolved(shape, host, dialled.ip());
         Some(same_host && proxy.port_or_known_default() == Some(dialled.port()))
     };
     shape.proxy.is_none() && matches() == Some(true)
@@ -23,7 +24,10 @@ pub fn was_for_the_proxy(cluster: &Cluster, shape: &Shape, settings: &ApiserverS
 
 /// The webhooks whose calls go to a proxy.
 pub fn targets(cluster: &Cluster, time: Time) -> Vec<Target> {
-    let proxied = cluster.api.hooks(time).filter(|&hook| traps::proxied::risk(cluster, hook, time).is_some());
+    let proxied = cluster
+        .api
+        .hooks(time)
+        .filter(|&hook| traps::proxied::risk(cluster, hook, time).is_some());
     let mut targets: Vec<Target> = proxied.map(|hook| hook.webhook.target.clone()).collect();
     targets.sort();
     targets.dedup();
@@ -39,7 +43,13 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         return None;
     }
     let proxy = shape.dialled?;
-    let answer = shape.proxy.as_ref().and_then(|it| Some(format!("{} {}", it.status?, it.reason.as_deref().unwrap_or_default())));
+    let answer = shape.proxy.as_ref().and_then(|it| {
+        Some(format!(
+            "{} {}",
+            it.status?,
+            it.reason.as_deref().unwrap_or_default()
+        ))
+    });
     let result = match (case.fault, &answer) {
         _ if case.failed_to_connect() => "which it could not reach".into(),
         (Some(Fault::ProxyRefused), Some(answer)) => format!("which answered \"{}\"", answer.trim()),
@@ -47,21 +57,47 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         (_, Some(_)) => "and the handshake through it failed".into(),
         (_, None) => "and got no tunnel".into(),
     };
-    let asked = shape.proxy_target().map(|(host, _)| host.to_owned()).or(case.call.host());
+    let asked = shape
+        .proxy_target()
+        .map(|(host, _)| host.to_owned())
+        .or(case.call.host());
     let entry = match (&case.call.target, asked.as_deref()) {
         (Some(Target::Url { host, .. }), _) => format!("`{host}`"),
         (_, Some(host)) if host.parse::<IpAddr>().is_ok() => {
-            let range = settings.into_iter().flat_map(|it| &it.service_cidrs).find(|it| host.parse().is_ok_and(|host: IpAddr| it.contains(&host)));
+            let range = settings
+                .into_iter()
+                .flat_map(|it| &it.service_cidrs)
+                .find(|it| host.parse().is_ok_and(|host: IpAddr| it.contains(&host)));
             range.map_or(format!("the range of {host}"), |range| format!("`{range}`"))
         }
         _ => "`.svc`".into(),
     };
     let is_url = matches!(case.call.target, Some(Target::Url { .. }));
-    let unless = if is_url { "If the webhook is not meant to be reached through the proxy, add" } else { "Add" };
-    let why = if entry == "`.svc`" { " The proxy is chosen by that name, so address ranges and `.cluster.local` do not match." } else { "" };
-    let mut evidence = Vec::from_iter(shape.proxy.as_ref().map(|it| format!("CONNECT {} got {}", it.target, answer.as_deref().unwrap_or("no answer").trim())));
+    let unless = if is_url {
+        "If the webhook is not meant to be reached through the proxy, add"
+    } else {
+        "Add"
+    };
+    let why = if entry == "`.svc`" {
+        " The proxy is chosen by that name, so address ranges and `.cluster.local` do not match."
+    } else {
+        ""
+    };
+    let mut evidence = Vec::from_iter(shape.proxy.as_ref().map(|it| {
+        format!(
+            "CONNECT {} got {}",
+            it.target,
+            answer.as_deref().unwrap_or("no answer").trim()
+        )
+    }));
     evidence.extend(variable.map(|it| format!("HTTPS_PROXY={it}")));
-    evidence.extend(settings.map(|it| it.no_proxy.as_ref().map_or("NO_PROXY is not set".into(), |list| format!("NO_PROXY={list}"))));
+    evidence.extend(settings.map(|it| {
+        it.no_proxy
+            .as_ref()
+            .map_or("NO_PROXY is not set".into(), |list| {
+                format!("NO_PROXY={list}")
+            })
+    }));
 
     let whom = asked.map(|host| format!(" for {host}")).unwrap_or_default();
     let verdict = Verdict::new(
@@ -75,6 +111,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     .showing(evidence.into_iter().map(|text| Evidence::new(EvidenceKind::Proxy, text)));
     Some(match is_url {
         true => verdict,
-        false => verdict.ruling_out(Cause::DnsFailure, "the cluster's DNS played no part: the apiserver never looks up a Service's name"),
+        false => verdict.ruling_out(
+            Cause::DnsFailure,
+            "the cluster's DNS played no part: the apiserver never looks up a Service's name",
+        ),
     })
 }

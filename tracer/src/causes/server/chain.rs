@@ -24,15 +24,23 @@ pub fn is_current(certificate: &Certificate, time: Time) -> bool {
 /// Whether it is valid for `host`. A wildcard stands for one label.
 pub fn covers(certificate: &Certificate, host: &str) -> bool {
     let host = host.trim_matches(['[', ']']).trim_end_matches('.');
-    certificate.names.iter().any(|name| match (host.parse::<IpAddr>(), name.strip_prefix("*.")) {
-        (Ok(address), _) => name.parse() == Ok(address),
-        (_, Some(parent)) => host.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(parent)),
-        (_, None) => name.eq_ignore_ascii_case(host),
-    })
+    certificate.names.iter().any(
+        |name| match (host.parse::<IpAddr>(), name.strip_prefix("*.")) {
+            (Ok(address), _) => name.parse() == Ok(address),
+            (_, Some(parent)) => host
+                .split_once('.')
+                .is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(parent)),
+            (_, None) => name.eq_ignore_ascii_case(host),
+        },
+    )
 }
 
 /// Why `presented`, leaf first, is not trusted under `bundle`.
-pub fn flaw<'a>(presented: &'a [Certificate], bundle: &'a [Certificate], time: Time) -> Option<Flaw<'a>> {
+pub fn flaw<'a>(
+    presented: &'a [Certificate],
+    bundle: &'a [Certificate],
+    time: Time,
+) -> Option<Flaw<'a>> {
     let (leaf, intermediates) = presented.split_first()?;
     climb(leaf, intermediates, bundle, time, intermediates.len()).or_else(|| {
         let for_servers = parsed(leaf, |it| {
@@ -43,15 +51,31 @@ pub fn flaw<'a>(presented: &'a [Certificate], bundle: &'a [Certificate], time: T
     })
 }
 
-fn climb<'a>(from: &Certificate, intermediates: &'a [Certificate], bundle: &'a [Certificate], time: Time, steps: usize) -> Option<Flaw<'a>> {
+fn climb<'a>(
+    from: &Certificate,
+    intermediates: &'a [Certificate],
+    bundle: &'a [Certificate],
+    time: Time,
+    steps: usize,
+) -> Option<Flaw<'a>> {
     if bundle.iter().any(|root| root.der == from.der) {
         return None;
     }
     let roots = bundle.iter().map(|it| (it, true));
-    let between = intermediates.iter().filter(|it| steps > 0 && it.der != from.der).map(|it| (it, false));
+    let between = intermediates
+        .iter()
+        .filter(|it| steps > 0 && it.der != from.der)
+        .map(|it| (it, false));
     let mut best = Flaw::NoIssuer;
-    for (issuer, is_root) in roots.chain(between).filter(|(issuer, _)| issued(from, issuer)) {
-        let above = if is_root { None } else { climb(issuer, intermediates, bundle, time, steps - 1) };
+    for (issuer, is_root) in roots
+        .chain(between)
+        .filter(|(issuer, _)| issued(from, issuer))
+    {
+        let above = if is_root {
+            None
+        } else {
+            climb(issuer, intermediates, bundle, time, steps - 1)
+        };
         match above {
             None if is_current(issuer, time) => return None,
             None => best = Flaw::OutOfDate(issuer),
@@ -66,7 +90,8 @@ fn issued(certificate: &Certificate, issuer: &Certificate) -> bool {
     let check = |child: &X509Certificate<'_>| {
         parsed(issuer, |parent| {
             let signature = child.verify_signature(Some(parent.public_key()));
-            (parent.is_ca() || parent.version() != X509Version::V3) && signature != Err(X509Error::SignatureVerificationError)
+            (parent.is_ca() || parent.version() != X509Version::V3)
+                && signature != Err(X509Error::SignatureVerificationError)
         })
     };
     certificate.issuer == issuer.subject && parsed(certificate, check).flatten().unwrap_or(true)
@@ -74,5 +99,7 @@ fn issued(certificate: &Certificate, issuer: &Certificate) -> bool {
 
 fn parsed<T>(certificate: &Certificate, read: impl FnOnce(&X509Certificate<'_>) -> T) -> Option<T> {
     let der = BASE64_STANDARD.decode(&certificate.der).ok()?;
-    X509Certificate::from_der(&der).ok().map(|(_, it)| read(&it))
+    X509Certificate::from_der(&der)
+        .ok()
+        .map(|(_, it)| read(&it))
 }

@@ -17,5 +17,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let summary = format!("The connection to {} was {what}.", server(case));
     let fix = "Read the server's log for that moment: look for a panic, an OOM kill, a write timeout, a demand for a client certificate, \
                or a shutdown that does not drain.";
-    Some(Verdict::new(Cause::ClosedMidCall, summary, fix).proven_if(proven).showing(fate(case)))
+    Some(
+        Verdict::new(Cause::ClosedMidCall, summary, fix)
+            .proven_if(proven)
+            .showing(fate(case)),
+    )
 }

@@ -28,17 +28,36 @@ fn server(case: &Case<'_>) -> String {
 fn fate(case: &Case<'_>) -> Option<Evidence> {
     let ((name, before), time) = (case.pod()?, case.attempt.fault_at);
     let versions = case.cluster.api.pods.history(name)?.versions().iter();
-    let mut soon = versions.filter(|it| case.time < it.since && it.since <= time + case.attempt.waited + REPORTED);
+    let mut soon = versions
+        .filter(|it| case.time < it.since && it.since <= time + case.attempt.waited + REPORTED);
     soon.find_map(|version| {
         let what = match version.object.as_deref() {
             None => "was deleted".into(),
             Some(pod) if pod.terminating && !before.terminating => "began to terminate".into(),
             Some(pod) if pod.restarts > before.restarts || (before.ready && !pod.ready) => {
-                let reason = pod.reason.as_ref().map(|it| format!(" ({it})")).unwrap_or_default();
-                format!("{}{reason}", if pod.restarts > before.restarts { "had restarted" } else { "became unready" })
+                let reason = pod
+                    .reason
+                    .as_ref()
+                    .map(|it| format!(" ({it})"))
+                    .unwrap_or_default();
+                format!(
+                    "{}{reason}",
+                    if pod.restarts > before.restarts {
+                        "had restarted"
+                    } else {
+                        "became unready"
+                    }
+                )
             }
             Some(_) => return None,
         };
-        Some(Evidence::about(EvidenceKind::Pod, name.name(), format!("{what} at {}", version.since.clock())).at(version.since))
+        Some(
+            Evidence::about(
+                EvidenceKind::Pod,
+                name.name(),
+                format!("{what} at {}", version.since.clock()),
+            )
+            .at(version.since),
+        )
     })
 }

@@ -9,13 +9,21 @@ use crate::trace::Caller;
 
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let seconds = case.call.timeout_reached(case.attempt)?;
-    let admission = case.call.hooks.iter().all(|it| matches!(it.caller, Caller::Validating | Caller::Mutating));
+    let admission = case
+        .call
+        .hooks
+        .iter()
+        .all(|it| matches!(it.caller, Caller::Validating | Caller::Mutating));
     let limit = match (case.call.hooks.is_empty(), admission) {
         (true, _) => format!("the default timeoutSeconds of {seconds}"),
         (false, true) => format!("its timeoutSeconds of {seconds}"),
         (false, false) => "the apiserver's time limit".into(),
     };
-    let raise = if admission && seconds < 30 { " Raising timeoutSeconds, to at most 30, only buys time." } else { "" };
+    let raise = if admission && seconds < 30 {
+        " Raising timeoutSeconds, to at most 30, only buys time."
+    } else {
+        ""
+    };
     let verdict = match case.fault? {
         fault @ (Fault::Unanswered | Fault::PerhapsUnanswered | Fault::Cancelled) => Verdict::new(
             Cause::SlowWebhook,
@@ -33,7 +41,10 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         _ => return None,
     };
     let earlier = case.attempt.reply_time().map(|slowest| {
-        Evidence::new(EvidenceKind::Outcome, format!("earlier calls on this connection took up to {slowest}"))
+        Evidence::new(
+            EvidenceKind::Outcome,
+            format!("earlier calls on this connection took up to {slowest}"),
+        )
     });
     Some(verdict.showing(earlier).showing(fate(case)))
 }
