@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::causes::{self, Call, Precedents, Verdict};
-use crate::finding::{Confidence, Evidence, EvidenceKind};
+use crate::finding::{Cause, Confidence, Evidence, EvidenceKind};
 use crate::timeline::{Attempt, Cluster, Shape};
 use crate::trace::{Gap, Source, Span, Target, Time};
 
@@ -22,6 +22,8 @@ pub struct Ruling {
     pub webhooks: Vec<String>,
     /// A call failed on it, as opposed to being answered by the wrong server.
     pub failed: bool,
+    /// It was one of the dials of which an APIService's availability check needs only one.
+    pub expendable: bool,
     pub verdict: Option<Verdict>,
 }
 
@@ -101,6 +103,10 @@ impl<'a> Judge<'a> {
                 target: call.target.clone(),
                 webhooks: call.webhooks().map(|it| it.name.clone()).collect(),
                 failed: failure.is_some(),
+                expendable: call.is_api_service()
+                    && verdict
+                        .as_ref()
+                        .is_some_and(|it| it.cause == Cause::ClosedMidCall),
                 verdict: verdict.map(|it| discounted(cluster, call, attempt, it)),
             })
         });
@@ -116,7 +122,8 @@ fn discounted(
     mut verdict: Verdict,
 ) -> Verdict {
     let (node, from) = (&attempt.shape.node, attempt.opened);
-    let until = attempt.fault_at + attempt.waited;
+    // What explains a failure is read just after it.
+    let until = attempt.fault_at + attempt.waited + Span::from_millis(500);
     let mut doubts = Vec::new();
     if attempt.shape.adopted {
         doubts

@@ -17,14 +17,18 @@ const QUIET_FOR_NOISE: Span = Span::from_secs(30);
 /// Answers closer together than this count as one, in microseconds.
 const GRAIN: i64 = 2_000;
 const EXAMPLES: usize = 5;
+/// The dials of one availability check lie this close together.
+const TOGETHER: Span = Span::from_millis(250);
+
+/// When each node's apiserver had calls to each webhook answered, in order.
+type Answers = HashMap<Target, BTreeMap<NodeName, Vec<Time>>>;
 
 #[derive(Default)]
 pub struct Ledger {
     pub incidents: Vec<Incident>,
     /// The latest incident of each kind.
     latest: HashMap<(Option<Target>, Cause, String), usize>,
-    /// When each node's apiserver had calls to each webhook answered, in order.
-    answers: HashMap<Target, BTreeMap<NodeName, Vec<Time>>>,
+    answers: Answers,
 }
 
 pub struct Incident {
@@ -63,20 +67,22 @@ impl Incident {
         healed?.into_iter().max()
     }
 
-    fn heal(&mut self, answers: &HashMap<Target, BTreeMap<NodeName, Vec<Time>>>) {
-        let answers = self
-            .ruling
-            .target
-            .as_ref()
-            .and_then(|target| answers.get(target));
+    fn heal(&mut self, answers: &Answers) {
         for (node, (last, healed)) in &mut self.nodes {
-            let times = answers
-                .and_then(|it| it.get(node))
-                .map_or(&[][..], Vec::as_slice);
-            let next = times.get(times.partition_point(|time| time <= last));
-            *healed = healed.or(next.copied());
+            *healed = healed.or(first_after(answers_to(answers, &self.ruling, node), *last));
         }
     }
+}
+
+fn answers_to<'a>(answers: &'a Answers, ruling: &Ruling, node: &NodeName) -> &'a [Time] {
+    let by_node = ruling.target.as_ref().and_then(|it| answers.get(it));
+    by_node
+        .and_then(|it| it.get(node))
+        .map_or(&[], Vec::as_slice)
+}
+
+fn first_after(times: &[Time], time: Time) -> Option<Time> {
+    times.get(times.partition_point(|it| *it <= time)).copied()
 }
 
 impl Ledger {
@@ -113,6 +119,12 @@ impl Ledger {
     /// Gives its incident's index.
     pub fn add_connection(&mut self, attempt: &Attempt, ruling: &Rc<Ruling>) -> Option<u32> {
         let time = ruling.time_of(attempt);
+        if ruling.expendable {
+            let times = answers_to(&self.answers, ruling, &attempt.shape.node);
+            if first_after(times, time - TOGETHER).is_some_and(|at| at <= time + TOGETHER) {
+                return None;
+            }
+        }
         let (index, leads) = self.add(ruling, &attempt.shape.node, time, attempt.id.as_ref())?;
         let incident = &mut self.incidents[index];
         incident.connections += 1;
@@ -130,6 +142,7 @@ impl Ledger {
             webhooks: failure.call.webhooks().map(|it| it.name.clone()).collect(),
             target: failure.call.target,
             failed: true,
+            expendable: false,
             verdict: Some(failure.verdict),
         });
         let (node, time) = (&failure.first.node, failure.first.time);
@@ -332,18 +345,9 @@ impl Ledger {
             .filter(|node| !incident.nodes.contains_key(node))
             .collect();
         let (hit, all) = (incident.nodes.len(), incident.nodes.len() + spared.len());
-        let answers = incident
-            .ruling
-            .target
-            .as_ref()
-            .and_then(|target| self.answers.get(target));
         let (served, idle): (Vec<_>, Vec<_>) = spared.into_iter().partition(|node| {
-            let times = answers
-                .and_then(|it| it.get(node))
-                .map_or(&[][..], Vec::as_slice);
-            times
-                .get(times.partition_point(|time| *time < from))
-                .is_some_and(|time| *time <= until)
+            let times = answers_to(&self.answers, &incident.ruling, node);
+            first_after(times, from).is_some_and(|time| time <= until)
         });
         let mut text = format!(
             "{hit} of {all} watched apiservers {} hit",

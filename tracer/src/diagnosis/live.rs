@@ -118,16 +118,20 @@ impl Live {
         note_precedents(&mut self.precedents, &self.waiting);
         let attempts: Vec<Attempt> = self.waiting.drain(..due).collect();
         let (mut judge, mut any) = (Judge::new(&self.cluster, &self.precedents), false);
-        for attempt in &attempts {
+        let rulings = Vec::from_iter(attempts.iter().map(|it| judge.rule_on(it)));
+        let ruled = || attempts.iter().zip(&rulings);
+        for (attempt, ruling) in ruled().filter_map(|(it, ruling)| Some((it, ruling.as_ref()?))) {
+            self.ledger.note_answers(attempt, ruling);
+        }
+        for (attempt, ruling) in ruled() {
             let counted = self.counted.contains(&attempt.id);
             if attempt.shape.finished {
                 self.counted.remove(&attempt.id);
             }
-            let Some(ruling) = judge.rule_on(attempt) else {
+            let Some(ruling) = ruling else {
                 continue;
             };
-            self.ledger.note_answers(attempt, &ruling);
-            if !counted && self.ledger.add_connection(attempt, &ruling).is_some() {
+            if !counted && self.ledger.add_connection(attempt, ruling).is_some() {
                 any = true;
                 self.counted
                     .extend((!attempt.shape.finished).then(|| attempt.id.clone()));

@@ -13,7 +13,7 @@ use super::site::Site;
 use crate::sources::dataplane::Flow;
 use crate::sources::{Facts, probe};
 use crate::timeline::{Cluster, Fault, Progress, Shape};
-use crate::trace::{Connection, Dialled, Record, RouteKind, Target, Time};
+use crate::trace::{Connection, Dialled, Probe, Record, RouteKind, Target, Time};
 
 const MAX_PROBES_AT_ONCE: usize = 8;
 /// Time for a capture and a question to the API to be answered.
@@ -68,6 +68,7 @@ type Key = (
     Option<SocketAddr>,
     Option<RouteKind>,
     Option<Discriminant<Fault>>,
+    u32,
 );
 
 pub struct Evidence {
@@ -117,6 +118,8 @@ impl Evidence {
             shape.destination(),
             route,
             shape.fault.as_ref().map(discriminant),
+            // Another server at the same address is news at once.
+            shape.greeting / 8,
         );
         let bucket = || {
             if shape.fault.is_some() {
@@ -167,8 +170,10 @@ impl Evidence {
                 .sni
                 .clone()
                 .or_else(|| Some(target.host()).filter(|host| host.parse::<IpAddr>().is_err()));
+            let greeting = shape.greeting;
             self.probes.extend(site.stack.spawn("probe", move || {
-                facts.send(Record::Probe(probe::run(node, id, wire, sni)))
+                let probe = probe::run(node, id, wire, sni);
+                facts.send(Record::Probe(Probe { greeting, ..probe }))
             }));
         }
         true

@@ -29,6 +29,7 @@ pub fn run(node: NodeName, connection: ConnectionId, target: Wire, sni: Option<S
         time: Time::now(),
         node,
         connection,
+        greeting: 0,
         target,
         sni,
         rewritten_to: None,

@@ -31,6 +31,8 @@ pub struct Shape {
     pub icmp: Option<Icmp>,
     pub adopted: bool,
     pub progress: Progress,
+    /// The size of the server's part of the handshake, or 0. Another certificate has another size.
+    pub greeting: u32,
     /// What went wrong or, for a wait, may have: whether a wait failed the call depends on the webhook's timeout.
     pub fault: Option<Fault>,
     /// Nothing more will happen to it.
@@ -179,6 +181,7 @@ impl Attempts {
             icmp: connection.icmp,
             adopted: connection.adopted,
             progress: outcome.progress,
+            greeting: outcome.greeting,
             fault: outcome.fault.map(|(fault, ..)| fault),
             finished: matches!(
                 connection.state,

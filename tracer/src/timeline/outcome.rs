@@ -139,6 +139,8 @@ pub struct Outcome {
     pub replies: Option<(Span, Span)>,
     pub slowest: Option<Span>,
     pub calls: u32,
+    /// The size of the server's part of the handshake, which holds its certificate.
+    pub greeting: u32,
 }
 
 impl Outcome {
@@ -155,6 +157,7 @@ impl Outcome {
                 replies: None,
                 slowest: None,
                 calls: 0,
+                greeting: 0,
             },
         };
         reader.read();
@@ -259,12 +262,17 @@ impl Reader<'_> {
         }
         (self.outcome.progress == Progress::Greeted).then_some(())?;
         // A HelloRetryRequest is too short to hold a certificate, and is followed by a second hello.
-        if let [retry, second, rest @ ..] = &bursts[greeting..]
-            && retry.received < SMALLEST_REPLY
-            && second.sent > SMALLEST_REPLY
-            && let Some(offset) = rest.iter().position(|burst| burst.received > 0)
+        let is_hello =
+            |burst: &Burst| burst.sent > SMALLEST_REPLY && burst.starts != Some(Content::Data);
+        if bursts[greeting].received < SMALLEST_REPLY
+            && let Some(second) = bursts[greeting..].iter().take(3).position(is_hello)
         {
-            greeting += 2 + offset;
+            let after = &bursts[greeting + second..];
+            let Some(offset) = after.iter().position(|burst| burst.received > 0) else {
+                self.silence(hello.at_us, stalled, Fault::HandshakeClosed);
+                return None;
+            };
+            greeting += second + offset;
         }
         let rest = &bursts[greeting..];
         let sent = rest
@@ -274,6 +282,9 @@ impl Reader<'_> {
             self.silence(hello.at_us, stalled, Fault::HandshakeClosed);
             return None;
         };
+        self.outcome.greeting = rest[..answer]
+            .iter()
+            .fold(0, |sum, burst| burst.received.saturating_add(sum));
         if sent <= ALERT {
             if sent > 6 {
                 self.fault(Fault::HandshakeAborted, hello.at_us, rest[answer].at_us);

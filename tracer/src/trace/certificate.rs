@@ -17,6 +17,9 @@ pub struct Probe {
     pub node: NodeName,
     /// The connection that prompted it.
     pub connection: ConnectionId,
+    /// How many bytes the server sent that connection in its handshake.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub greeting: u32,
     pub target: Wire,
     pub sni: Option<String>,
     /// Where NAT sent the probe, if not to `target`.

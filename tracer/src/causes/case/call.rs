@@ -65,6 +65,10 @@ impl<'a> Call<'a> {
         self.webhooks().any(|webhook| webhook.skip_verify)
     }
 
+    pub fn is_api_service(&self) -> bool {
+        (self.hooks.iter()).any(|hook| hook.caller == Caller::ApiService)
+    }
+
     pub fn ignores_failure(&self) -> bool {
         !self.hooks.is_empty() && self.webhooks().all(|webhook| webhook.ignore_failure)
     }
@@ -77,6 +81,10 @@ impl<'a> Call<'a> {
     /// What failed a call on this connection. A wait that its caller gave up on is no fault.
     pub fn failure(&self, attempt: &Attempt) -> Option<Fault> {
         let fault = attempt.shape.fault?;
+        // A handshake outlives its call, which had timed out by the time that the server closed.
+        if fault == Fault::HandshakeClosed && self.timeout_reached(attempt).is_some() {
+            return Some(Fault::HandshakeStalled { missing: 0 });
+        }
         (!fault.is_wait() || self.timeout_reached(attempt).is_some()).then_some(fault)
     }
 
@@ -85,7 +93,7 @@ impl<'a> Call<'a> {
         let shape = &attempt.shape;
         let assumed = self.hooks.is_empty().then_some(USUAL_TIMEOUT);
         let timeouts = self.webhooks().map(|it| it.timeout_seconds).chain(assumed);
-        let passed_on = (self.hooks.iter()).any(|hook| hook.caller == Caller::ApiService);
+        let passed_on = self.is_api_service();
         let reached = |&seconds: &u32| {
             let timeout = Span::from_secs(seconds.into());
             // The first call's time includes the dial and the handshake.

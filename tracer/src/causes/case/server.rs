@@ -7,6 +7,8 @@ use crate::trace::{Certificate, Direction, NodeName, ObjectName, Probe, Span, Ti
 /// Probes are rate-limited, so a connection may have to borrow another's.
 const REACH: Span = Span::from_secs(30);
 const MOST: usize = 8;
+/// How much two handshakes with one certificate differ in size, by their signatures.
+const SIGNATURES: u32 = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Identity {
@@ -31,6 +33,8 @@ pub fn probe<'a>(case: &Case<'a>) -> Option<&'a Probe> {
             && probe.rewritten_to.is_none()
             && probe.local == case.is_local()
             && (case.shape.sni.is_none() || probe.sni == case.shape.sni)
+            && (probe.connection == case.attempt.id
+                || probe.greeting.abs_diff(case.shape.greeting) <= SIGNATURES)
             && !changed(case, probe, from, until)
     };
     (near.iter().filter(same_path)).min_by_key(|probe| {

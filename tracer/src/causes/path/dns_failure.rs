@@ -13,6 +13,8 @@ use crate::trace::{Lookup, Span, Target, Time};
 
 /// The resolver asks its next question as soon as the last has ended.
 const PAUSE: Span = Span::from_millis(50);
+/// More than one resolution asks, with every search domain, server and retry.
+const MOST_QUESTIONS: usize = 128;
 
 pub struct Failure<'a> {
     pub call: Call<'a>,
@@ -39,7 +41,9 @@ pub fn failures<'a>(cluster: &'a Cluster, lookups: &'a [Lookup]) -> Vec<Failure<
             .peekable();
         while let Some(first) = questions.next() {
             let (mut round, mut until) = (vec![first], first.time + first.took_us);
-            while let Some(next) = questions.next_if(|it| it.time <= until + PAUSE) {
+            while let Some(next) =
+                questions.next_if(|it| it.time <= until + PAUSE && !repeats(&round, it))
+            {
                 until = until.max(next.time + next.took_us);
                 round.push(next);
             }
@@ -64,6 +68,17 @@ pub fn failures<'a>(cluster: &'a Cluster, lookups: &'a [Lookup]) -> Vec<Failure<
     }
     failures.sort_by_key(|it| it.first.time);
     failures
+}
+
+/// A resolver does not ask again what has been answered, so such a question begins a new resolution.
+fn repeats(round: &[&Lookup], next: &Lookup) -> bool {
+    let answered = |it: &&Lookup| matches!(it.rcode, Some(0 | 3));
+    round.len() >= MOST_QUESTIONS
+        || round
+            .iter()
+            .copied()
+            .filter(answered)
+            .any(|it| (&it.name, it.qtype) == (&next.name, next.qtype))
 }
 
 /// Every webhook that has ever been called by a name, with that name.

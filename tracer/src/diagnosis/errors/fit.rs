@@ -154,6 +154,7 @@ fn failed_alike(shape: &Shape, symptom: Symptom) -> bool {
         | Symptom::Canceled
         | Symptom::RequestTimeout => {
             fault.is_wait()
+                || fault == HandshakeClosed
                 || fault
                     == Rejected {
                         errno: EHOSTUNREACH,
