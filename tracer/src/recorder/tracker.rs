@@ -17,7 +17,7 @@ use super::site::Site;
 use crate::sources::clock::Clock;
 use crate::sources::hooks::{Cookie, Hooks, Opening};
 use crate::sources::inspector::TcpSocket;
-use crate::timeline::{Attempt, Attempts, Progress, Shape};
+use crate::timeline::{Attempt, Attempts, Fault, Progress, Shape};
 use crate::trace::{
     Connection, ConnectionId, ConnectionState, Listener, RouteKind, Socket, Span, Target, Time,
     Wire,
@@ -45,8 +45,8 @@ struct Tracked {
     ifindex: u32,
     /// Its route has been looked up.
     located: bool,
-    /// Evidence was considered, and whether for a fault.
-    examined: Option<bool>,
+    /// Evidence was considered, and for which kind of fault.
+    examined: Option<Option<&'static str>>,
 }
 
 /// What the tracker works with.
@@ -242,7 +242,7 @@ impl Tracker {
         );
 
         if let Some(site) = site.filter(|_| {
-            relevance != Relevance::Other && tracked.examined < Some(shape.fault.is_some())
+            relevance != Relevance::Other && tracked.examined != Some(shape.fault.map(Fault::label))
         }) {
             let (target, concern) = callee
                 .map_or((None, Concern::default()), |(target, concern)| {
@@ -258,7 +258,7 @@ impl Tracker {
                     site,
                 )
             {
-                tracked.examined = Some(shape.fault.is_some());
+                tracked.examined = Some(shape.fault.map(Fault::label));
             }
         }
 

@@ -65,15 +65,26 @@ fn apiservice_untrusted(lab: &Lab) -> Result<()> {
 /// As metrics-server's chart has it. The handshake with the worker's kubelet succeeds, and the
 /// only sign is an answer that the real server would not give.
 fn apiservice_unverified(lab: &Lab) -> Result<()> {
-    let mut incident = Incident::begin(lab, AGGREGATED)?;
-    for each in [&incident.webhook, &incident.twin] {
+    let webhook = Webhook::install(lab, AGGREGATED)?;
+    let twin = Spec {
+        name: "twin",
+        ..AGGREGATED
+    };
+    let twin = Webhook::install(lab, twin)?;
+    for each in [&webhook, &twin] {
         let unverified = json!({"spec": {"caBundle": null, "insecureSkipTLSVerify": true}});
         lab.api
             .patch(&api::path_of(&each.configuration()), &unverified)?;
     }
-    serve_untrusted(&incident.twin)?;
-    incident.twin.recovers()?;
-    incident.webhook.pod.hang_up()?;
+    serve_untrusted(&twin)?;
+    twin.recovers()?;
+    let recorder = lab.record()?;
+    webhook.passes()?;
+    let mut incident = Incident {
+        recorder,
+        webhook,
+        twin,
+    };
     let fault = collide(&lab.worker, &incident.webhook)?;
     incident.fails_with("404 page not found")?;
     fault.heal()?;
