@@ -9,12 +9,14 @@ use super::journal::Journal;
 use crate::sources::addresses::Addresses;
 use crate::sources::dataplane::Dataplanes;
 use crate::sources::inspector::{self, Inspector, TcpSocket};
+use crate::sources::rejections::Rejections;
 use crate::sources::{Facts, Stack};
 use crate::trace::{Conntrack, Direction, Interface, Listener, Listeners, Record, Route, Time};
 
 pub struct Site {
     pub stack: Stack,
     pub dataplanes: Dataplanes,
+    pub rejections: Rejections,
     _addresses: Addresses,
     inspector: Inspector,
     listeners: Vec<Listener>,
@@ -38,6 +40,7 @@ impl Site {
         Ok(Self {
             dataplanes: Dataplanes::start(&stack, facts.clone())
                 .context("cannot start reading the dataplane")?,
+            rejections: stack.within(Rejections::listen)?,
             stack,
             _addresses: addresses,
             inspector: Inspector::new(),

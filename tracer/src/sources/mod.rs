@@ -13,6 +13,7 @@ pub mod preflight;
 pub mod probe;
 pub mod processes;
 mod readiness;
+pub mod rejections;
 mod stack;
 
 pub use readiness::Readiness;

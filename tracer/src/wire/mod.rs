@@ -4,6 +4,7 @@
 pub mod client_hello;
 pub mod connect;
 pub mod dns;
+pub mod icmp;
 #[cfg(test)]
 mod tests;
 
