@@ -76,7 +76,9 @@ pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {
             rig.local_delivery(family)
         });
         tally.count(&format!("hooks-refused{suffix}"), || rig.refused(family));
-        tally.count(&format!("hooks-rejected-beyond{suffix}"), || rig.rejected_beyond(family));
+        tally.count(&format!("hooks-rejected-beyond{suffix}"), || {
+            rig.rejected_beyond(family)
+        });
     }
     if options.fresh_kernel {
         tally.count("hooks-ipvs", || rig.ipvs(Family::V4));
@@ -277,7 +279,8 @@ impl Rig {
 
     /// The ICMP error is kept. Behind NAT it seems to come from the address that was dialled.
     fn rejected_beyond(&mut self, family: Family) -> Result<()> {
-        let (kind, code) = family.pick([("icmp-admin-prohibited", 13), ("icmp6-adm-prohibited", 1)]);
+        let (kind, code) =
+            family.pick([("icmp-admin-prohibited", 13), ("icmp6-adm-prohibited", 1)]);
         let (direct, near) = (self.far(family, 6), &self.lab.near);
         let service: SocketAddr = family.pick(["10.96.0.6:443", "[fd00:96::6]:443"]).parse()?;
         let reject = format!("INPUT -p tcp --dport 6 -j REJECT --reject-with {kind}");
@@ -287,7 +290,11 @@ impl Rig {
             near.stage_rule(family, "nat", &translate)?,
         ];
         for dialled in [direct, service] {
-            self.call(dialled, 7, &json!({"icmp": {"from": dialled.ip(), "code": code}}))?;
+            self.call(
+                dialled,
+                7,
+                &json!({"icmp": {"from": dialled.ip(), "code": code}}),
+            )?;
         }
         Ok(())
     }

@@ -282,7 +282,9 @@ impl Node {
         self.count_losses(journal);
         self.lookups.expire(Time::now(), journal);
         self.evidence.tidy();
- for site in self.apiservers.sites.values_mut() { site.rejections.collect(); }
+        for site in self.apiservers.sites.values_mut() {
+            site.rejections.collect();
+        }
         self.hooks.finish_adopting();
     }
 

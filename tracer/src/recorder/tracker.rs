@@ -377,7 +377,9 @@ impl Tracked {
             (connection.wire, connection.wire_source) =
                 (Some(Wire(entry.destination)), Some(entry.source));
         }
-        if connection.errno.is_some() && connection.reset_us.is_none() && connection.icmp.is_none()
+        if connection.errno.is_some()
+            && connection.reset_us.is_none()
+            && connection.icmp.is_none()
             && let Some((source, socket)) = connection.source.zip(connection.socket)
         {
             site.rejections.collect();

@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code, reason = "glibc's allocator is tuned by C calls")]
 
-/// Gives back what start-up freed: the kernel's BTF and the first lists take tens of megabytes.
+/// Gives back what start-up freed: a large cluster's first lists take tens of megabytes.
 pub fn release_freed() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes the allocator's own locks, and touches only free memory.

@@ -30,9 +30,14 @@ impl Rejections {
     /// Must be called inside the network namespace.
     pub fn listen() -> Self {
         let sockets = [false, true].into_iter().filter_map(|v6| {
-            open(v6).inspect_err(|error| tracing::debug!("cannot listen for ICMP errors: {error}")).ok()
+            open(v6)
+                .inspect_err(|error| tracing::debug!("cannot listen for ICMP errors: {error}"))
+                .ok()
         });
-        Self { sockets: sockets.collect(), heard: VecDeque::new() }
+        Self {
+            sockets: sockets.collect(),
+            heard: VecDeque::new(),
+        }
     }
 
     /// Empties the sockets, which drop what they have no room for.
@@ -46,7 +51,14 @@ impl Rejections {
                 };
                 let parse = if sender.is_ipv6() { icmp::v6 } else { icmp::v4 };
                 self.heard.extend(parse(&buffer[..length]).map(|error| {
-                    (now, Icmp { from: sender.ip(), code: error.code }, error)
+                    (
+                        now,
+                        Icmp {
+                            from: sender.ip(),
+                            code: error.code,
+                        },
+                        error,
+                    )
                 }));
             }
         }
@@ -67,9 +79,19 @@ fn open(v6: bool) -> io::Result<UdpSocket> {
     let step = |code: u32, skip_unless, value| SockFilter::new(code as u16, 0, skip_unless, value);
     // Only an IPv4 socket is given the IP header.
     let (domain, protocol, find_header, kind) = if v6 {
-        (Domain::IPV6, Protocol::ICMPV6, BPF_IMM, icmp::UNREACHABLE_V6)
+        (
+            Domain::IPV6,
+            Protocol::ICMPV6,
+            BPF_IMM,
+            icmp::UNREACHABLE_V6,
+        )
     } else {
-        (Domain::IPV4, Protocol::ICMPV4, BPF_B | BPF_MSH, icmp::UNREACHABLE_V4)
+        (
+            Domain::IPV4,
+            Protocol::ICMPV4,
+            BPF_B | BPF_MSH,
+            icmp::UNREACHABLE_V4,
+        )
     };
     let socket = Socket::new(domain, Type::RAW.nonblocking(), Some(protocol))?;
     socket.attach_filter(&[

@@ -41,7 +41,10 @@ fn ipv4_header<'a>(cursor: &mut Cursor<'a>) -> Option<&'a [u8]> {
 }
 
 fn code(cursor: &mut Cursor<'_>, kind: u8) -> Option<u8> {
-    cursor.take(8).filter(|header| header[0] == kind).map(|header| header[1])
+    cursor
+        .take(8)
+        .filter(|header| header[0] == kind)
+        .map(|header| header[1])
 }
 
 fn ends<const N: usize>(code: u8, addresses: &[u8], tcp: &mut Cursor<'_>) -> Option<Unreachable>
@@ -62,9 +65,19 @@ mod tests {
 
     #[test]
     fn only_a_whole_quote_of_a_tcp_segment_counts() {
-        let header = |protocol| [0x45, 0, 0, 0, 0, 0, 0, 0, 64, protocol, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2];
+        let header = |protocol| {
+            [
+                0x45, 0, 0, 0, 0, 0, 0, 0, 64, protocol, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2,
+            ]
+        };
         let packet = |code, protocol| {
-            [&header(1)[..], &[3, code, 0, 0, 0, 0, 0, 0], &header(protocol), &[0x80, 0, 1, 0xbb]].concat()
+            [
+                &header(1)[..],
+                &[3, code, 0, 0, 0, 0, 0, 0],
+                &header(protocol),
+                &[0x80, 0, 1, 0xbb],
+            ]
+            .concat()
         };
         let whole = packet(13, TCP);
         let expected = Unreachable {

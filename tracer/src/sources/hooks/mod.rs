@@ -10,12 +10,15 @@ use std::any::Any;
 use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
+use std::thread;
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Array, HashMap, Map, MapData, MapError, PerCpuArray, RingBuf};
 use aya::programs::{CgroupAttachMode, CgroupSkbAttachType, Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::chroot;
 use tracing::Level;
 use webhook_tracer_common::{Comm, counter};
 
@@ -95,9 +98,7 @@ impl Hooks {
         let any_process = u8::from(names.is_empty());
         let logs = tracing::enabled!(target: "hooks", Level::DEBUG);
         let log_level = if logs { aya_log::Level::Debug as u8 } else { 0 };
-        let mut loader = EbpfLoader::new();
-        // The programs read no kernel structures, so there is nothing to relocate.
-        loader.btf(None);
+        let mut loader = loader();
         loader
             .override_global("ANY_PROCESS", &any_process, true)
             .override_global("AYA_LOG_LEVEL", &log_level, true);
@@ -238,6 +239,29 @@ impl Hooks {
         (self.flush_log)();
         None
     }
+}
+
+/// A loader without the kernel's BTF: the programs read no kernel structures, so there is nothing to relocate.
+///
+/// aya's only constructor parses that BTF if it finds it, which doubles the time to start and takes
+/// 25 MiB. So it runs on a thread whose root directory has no `/sys`. Where that cannot be had, it is only slower.
+fn loader<'a>() -> EbpfLoader<'a> {
+    let make = || {
+        unshare(CloneFlags::CLONE_FS)
+            .and_then(|()| chroot("/dev"))
+            .ok();
+        EbpfLoader::new()
+    };
+    let made = thread::scope(|scope| {
+        thread::Builder::new()
+            .spawn_scoped(scope, make)
+            .ok()?
+            .join()
+            .ok()
+    });
+    let mut loader = made.unwrap_or_default();
+    loader.btf(None);
+    loader
 }
 
 /// A verifier's log runs to megabytes, so it goes to the debug log.
