@@ -45,7 +45,9 @@ pub fn run(options: Options) -> Result<()> {
             keep.join(format!("{name}.jsonl")).exists(),
             "no scenario `{name}` left a trace"
         );
-        for file in ["jsonl", "error"].map(|extension| format!("{name}.{extension}")) {
+        for file in
+            ["jsonl", "2.jsonl", "3.jsonl", "error"].map(|extension| format!("{name}.{extension}"))
+        {
             if keep.join(&file).exists() {
                 fs::write(fixtures.join(&file), fs::read(keep.join(&file))?)?;
             }
@@ -62,6 +64,7 @@ fn recorded(fixtures: &Path) -> Result<Vec<String>> {
         names.extend(
             file.to_string_lossy()
                 .strip_suffix(".jsonl")
+                .filter(|name| !name.contains('.'))
                 .map(String::from),
         );
     }

@@ -11,6 +11,12 @@ use crate::timeline::{Backend, Fault, Progress};
 use crate::trace::RouteKind;
 
 pub(super) fn complete(case: &Case<'_>, mut verdict: Verdict) -> Verdict {
+    // A local route's own row says who holds the address.
+    if let Some((_, why)) = route_text(case).filter(|_| case.is_local()) {
+        verdict
+            .evidence
+            .retain(|it| it.text.replacen(": ", " ", 1) != why);
+    }
     let steps = [
         dialled(case),
         socket(case),
@@ -128,10 +134,10 @@ fn wire(case: &Case<'_>) -> Option<Evidence> {
 fn route_text(case: &Case<'_>) -> Option<(String, String)> {
     let (shape, node) = (case.shape, case.node);
     if case.is_local() {
-        return Some((
-            "local, dev lo".into(),
-            format!("delivered to {node} itself"),
-        ));
+        let holders = case.holders(case.destination()?.ip());
+        let holder = holders.iter().find(|it| it.node == *node);
+        let why = holder.map_or(format!("delivered to {node} itself"), |it| it.holding());
+        return Some(("local, dev lo".into(), why));
     }
     if case.was_held_back() && case.fault != Some(Fault::NoSyn) {
         return Some((

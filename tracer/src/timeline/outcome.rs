@@ -13,7 +13,7 @@ const ALERT: u32 = 31;
 const CONTROL: u32 = 40;
 /// No request is this small, and no Finished message without a client certificate is larger.
 const FINISHED: u32 = 100;
-/// No HTTP/1.1 reply with a review in it is this small.
+/// Nothing with a certificate or a review in it is this small.
 const SMALLEST_REPLY: u32 = 200;
 /// An HTTP/2 RST_STREAM frame in a TLS 1.3 record, and in a TLS 1.2 one.
 const STREAM_RESET: [u32; 2] = [35, 42];
@@ -317,12 +317,9 @@ impl Reader<'_> {
             .filter(|_| !it.adopted);
         // OpenSSL and its kin send two tickets of one size once the client has finished.
         let are_tickets = |index: usize, burst: &Burst| match first_inbound {
-            Some(first) if first == index => {
-                burst.received < SMALLEST_REPLY
-                    || burst
-                        .record
-                        .is_some_and(|record| burst.received == 2 * u32::from(record))
-            }
+            Some(first) if first == index => burst
+                .record
+                .is_some_and(|record| burst.received == 2 * u32::from(record)),
             // The request may go out between the two.
             Some(first) => {
                 let early = bursts[first].crossed || !bursts[..first].iter().any(is_request);

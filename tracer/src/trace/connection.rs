@@ -125,6 +125,7 @@ pub enum ConnectionState {
 /// An ICMP or ICMPv6 "destination unreachable" that quotes a connection's SYN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Icmp {
+    /// Behind NAT the kernel puts the socket's peer here, and the real sender is unknown.
     pub from: IpAddr,
     /// ICMPv6's code if `from` is an IPv6 address.
     pub code: u8,
@@ -209,6 +210,16 @@ pub enum RouteKind {
     Prohibit,
     #[serde(other)]
     Other,
+}
+
+impl RouteKind {
+    /// Whether the kernel refuses to send by it.
+    pub fn leads_nowhere(self) -> bool {
+        matches!(
+            self,
+            Self::None | Self::Unreachable | Self::Blackhole | Self::Prohibit
+        )
+    }
 }
 
 /// A listening TCP socket.

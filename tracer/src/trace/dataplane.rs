@@ -28,6 +28,22 @@ pub struct Dataplane {
     pub ipvs: Option<Ipvs>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub conntrack: Option<Conntrack>,
+    /// Those of its rules' and slots' targets that this node has no route to. Looked up for a connection only.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unroutable: Vec<SocketAddr>,
+}
+
+impl Dataplane {
+    /// Where its rules and slots may send a connection.
+    pub fn targets(&self) -> impl Iterator<Item = SocketAddr> {
+        let rules = self.netfilter.iter().flat_map(|it| &it.rules);
+        let translated = rules.filter_map(|rule| match rule.action {
+            Action::Dnat { to } => Some(to),
+            _ => None,
+        });
+        let slots = self.balancer.iter().flat_map(|it| &it.slots);
+        translated.chain(slots.filter_map(|slot| slot.backend))
+    }
 }
 
 #[derive(

@@ -85,14 +85,13 @@ fn apiservice_unverified(lab: &Lab) -> Result<()> {
         webhook,
         twin,
     };
+    let redial = format!("ss --kill --tcp dst {}", incident.webhook.cluster_ip);
     let fault = collide(&lab.worker, &incident.webhook)?;
+    lab.cp().sh(&redial)?;
     incident.fails_with("404 page not found")?;
     fault.heal()?;
     // The connection to the kubelet is a good one, and would stay in the pool.
-    lab.cp().sh(&format!(
-        "ss --kill --tcp dst {}",
-        incident.webhook.cluster_ip
-    ))?;
+    lab.cp().sh(&redial)?;
     incident.end()?.blames("remote-misdelivery", |finding| {
         finding
             .mentions("worker")?

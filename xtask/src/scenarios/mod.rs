@@ -12,6 +12,7 @@ mod containment;
 mod definition;
 mod deployment;
 mod detours;
+mod guises;
 mod healthy;
 mod incident;
 pub mod ipvs;
@@ -49,6 +50,7 @@ fn all() -> Vec<Scenario> {
     all.extend(detours::scenarios());
     all.extend(server::scenarios());
     all.extend(callers::scenarios());
+    all.extend(guises::scenarios());
     all.extend(rules::scenarios());
     all.extend(balancer::scenarios());
     all.extend(ipvs::scenarios());

@@ -41,7 +41,11 @@ impl Holder<'_> {
         }
     }
 
-    /// The network that it is held with, such as `10.244.0.197/32 on cilium_host since 10:41:20`.
+    /// `10.244.0.197/32 on srv3's cilium_host since 10:41:20`
+    pub fn holding(&self) -> String {
+        self.evidence().text.replacen(": ", " ", 1)
+    }
+
     pub fn evidence(&self) -> Evidence {
         let (kind, node) = (EvidenceKind::Node, &self.node);
         match &self.place {

@@ -82,6 +82,16 @@ impl<'a> Readings<'a> {
         all.find(|it| it.predates_connection && it.destination == wire)
     }
 
+    /// The targets that this node had no route to, and whether that was all of them.
+    pub fn unroutable(&self) -> Option<(&'a [SocketAddr], bool)> {
+        let earlier = self.earlier_and_later().0.iter().rev().take(MOST_AFTER);
+        let recent = earlier.take_while(|it| self.time - it.time <= AFTER);
+        let mut captures = self.around.iter().copied().chain(recent);
+        let reading = captures.find(|it| it.connection.is_some() && !it.unroutable.is_empty())?;
+        let all = reading.targets().all(|to| reading.unroutable.contains(&to));
+        Some((&reading.unroutable, all))
+    }
+
     pub fn has_kube_proxy(&self) -> bool {
         let mut all = self.around.iter().filter_map(|it| it.netfilter.as_ref());
         all.any(|it| it.kube_proxy)

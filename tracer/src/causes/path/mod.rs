@@ -27,17 +27,19 @@ fn icmp_evidence(case: &Case<'_>) -> (Option<Evidence>, Option<NodeName>) {
     let Some(icmp) = case.shape.icmp else {
         return (None, None);
     };
+    let (words, _) = meaning(icmp);
+    let socket = case.shape.socket.map(|it| it.ip());
+    if socket == Some(icmp.from) && socket != case.shape.wire.map(|it| it.ip()) {
+        let text = format!("ICMP \"{words}\" came back; NAT hides its sender");
+        return (Some(Evidence::new(EvidenceKind::Outcome, text)), None);
+    }
     // A filter in a pod sends it from the pod's address, which is no node's.
     let node = case.holders(icmp.from).into_iter().next().map(|it| it.node);
     let whose = node
         .as_ref()
         .map(|node| format!(" ({node})"))
         .unwrap_or_default();
-    let text = format!(
-        "ICMP \"{}\" came from {}{whose}",
-        meaning(icmp).0,
-        icmp.from
-    );
+    let text = format!("ICMP \"{words}\" came from {}{whose}", icmp.from);
     (Some(Evidence::new(EvidenceKind::Outcome, text)), node)
 }
 

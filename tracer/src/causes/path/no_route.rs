@@ -1,50 +1,57 @@
 //! `no-route`: this node had no route, or the destination was reported unreachable.
 
+use std::fmt::Display;
+
 use super::{absence, icmp_evidence, meaning};
 use crate::causes::Verdict;
 use crate::causes::case::Case;
+use crate::causes::words::some_of;
 use crate::finding::Cause;
 use crate::timeline::Fault;
-use crate::trace::{RouteKind, Span};
+use crate::trace::Span;
 
 /// A filter rejects at once. A neighbour lookup gives up after three seconds.
 const NEIGHBOUR: Span = Span::from_millis(1500);
 
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
+    match case.fault? {
+        _ if case.was_held_back() => here(case),
+        Fault::Rejected { errno } => beyond(case, errno),
+        _ => None,
+    }
+}
+
+fn here(case: &Case<'_>) -> Option<Verdict> {
     let (node, to) = (case.node, case.destination()?.ip());
-    let lacking = [
-        RouteKind::None,
-        RouteKind::Unreachable,
-        RouteKind::Blackhole,
-        RouteKind::Prohibit,
-    ];
-    let errno = match case.fault? {
-        _ if case.failed_to_connect()
-            && case.shape.device.is_none()
-            && lacking.into_iter().any(|kind| case.route_is(kind)) =>
-        {
-            let (summary, fix) = match case.is_untranslated() {
-                true => (
-                    format!(
-                        "{node} had no route to the ClusterIP {to}, so connect failed before any rule could translate it."
-                    ),
-                    format!("Give {node} a default route, or one that covers the Service range."),
-                ),
-                false => (
-                    format!("{node} had no route to {to}."),
-                    format!("See why the CNI or the network has not given {node} a route to {to}."),
-                ),
-            };
-            return Some(
-                Verdict::new(Cause::NoRoute, summary, fix)
-                    .proven_if(true)
-                    .on(node)
-                    .keyed("here"),
-            );
-        }
-        Fault::Rejected { errno } if !case.was_held_back() => errno,
-        _ => return None,
+    let give = |to: &dyn Display| {
+        format!("See why the CNI or the network has not given {node} a route to {to}.")
     };
+    let lacking = case
+        .shape
+        .route
+        .as_ref()
+        .is_some_and(|it| it.kind.leads_nowhere());
+    let verdict = match case.readings.unroutable() {
+        // A socket load balancer needs no route to the ClusterIP.
+        Some((targets, all)) if !lacking || case.readings.balancers().any(|it| it.frontend) => {
+            let targets = some_of(targets.iter().map(|it| it.ip()));
+            let summary = format!("{node} translated the ClusterIP, and had no route to the endpoint {targets}.");
+            Verdict::new(Cause::NoRoute, summary, give(&targets)).proven_if(all)
+        }
+        _ if !lacking => return None,
+        _ if case.is_untranslated() => Verdict::new(
+            Cause::NoRoute,
+            format!("{node} had no route to the ClusterIP {to}, so connect failed before any rule could translate it."),
+            format!("Give {node} a default route, or one that covers the Service range."),
+        )
+        .proven_if(true),
+        _ => Verdict::new(Cause::NoRoute, format!("{node} had no route to {to}."), give(&to)).proven_if(true),
+    };
+    Some(verdict.on(node).keyed("here"))
+}
+
+fn beyond(case: &Case<'_>, errno: i32) -> Option<Verdict> {
+    let (node, to) = (case.node, case.destination()?.ip());
     let by_filter = case.shape.icmp.map(|icmp| meaning(icmp).1);
     let slow = case.attempt.waited >= NEIGHBOUR;
     let unreachable = errno == libc::ENETUNREACH || (errno == libc::EHOSTUNREACH && slow);

@@ -19,7 +19,8 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
                or a shutdown that does not drain.";
     Some(
         Verdict::new(Cause::ClosedMidCall, summary, fix)
-            .proven_if(proven)
+            // Under HTTP/2, what was outstanding may have been only the connection's preface.
+            .proven_if(proven && !case.call.is_api_service())
             .showing(fate(case)),
     )
 }

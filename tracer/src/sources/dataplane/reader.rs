@@ -80,6 +80,7 @@ impl Reader {
             netfilter: None,
             ipvs,
             conntrack: None,
+            unroutable: Vec::new(),
         }
     }
 

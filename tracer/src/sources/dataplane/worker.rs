@@ -22,6 +22,7 @@ use super::programs::Watch;
 use super::reader::{Reader, Target};
 use super::{Flow, Requests, Translations, cilium};
 use crate::sources::Facts;
+use crate::sources::inspector::Inspector;
 use crate::trace::{
     ApiserverId, Dataplane, Direction, NodeName, Programs, Record, Rule, Span, Time,
 };
@@ -34,6 +35,7 @@ const REST_AFTER_ROUND: u32 = 20;
 const REST_AFTER_POLL: u32 = 200;
 const FLOW_LIFE: Duration = Duration::from_secs(60);
 const MAX_FLOWS: usize = 64;
+const MAX_ROUTES: usize = 16;
 /// An entry's start and a connection's are read from different clocks.
 const CLOCK_SLACK: Span = Span::from_millis(100);
 
@@ -195,8 +197,14 @@ impl Worker {
         }
         // A second attempt could only show what came after the fault.
         let reading = self.reader.whole(&target, 1);
+        let mut routes = Inspector::new();
+        let unroutable = reading.targets().take(MAX_ROUTES).filter(|to| {
+            let route = routes.route(to.ip());
+            route.is_some_and(|route| route.kind.leads_nowhere())
+        });
         self.facts.send(Record::Dataplane(Box::new(Dataplane {
             conntrack,
+            unroutable: unroutable.collect(),
             ..reading.clone()
         })));
 

@@ -72,7 +72,7 @@ impl Webhook<'_> {
             "{} should answer, but: {outcome:?}",
             self.name()
         );
-        self.pod.hang_up()
+        self.redial()
     }
 
     /// Like [`Self::passes`], once the apiserver's caches have caught up with a change.
@@ -83,7 +83,15 @@ impl Webhook<'_> {
             Ok((last == Outcome::Answered).then_some(()))
         })
         .with_context(|| format!("the last call to {}: {last:?}", self.name()))?;
-        self.pod.hang_up()
+        self.redial()
+    }
+
+    /// An APIService is left alone: hanging up would fail its availability checks.
+    fn redial(&self) -> Result<()> {
+        match self.spec.caller {
+            Caller::ApiService => Ok(()),
+            _ => self.pod.hang_up(),
+        }
     }
 
     /// A call fails with an error that contains `expected`, which is kept beside the trace. Calls
@@ -98,7 +106,7 @@ impl Webhook<'_> {
             CACHE_LAG,
             || match self.call_through(api)? {
                 Outcome::Failed(error) => Ok(Some(error)),
-                _ => self.pod.hang_up().map(|()| None),
+                _ => self.redial().map(|()| None),
             },
         )?;
         self.lab.keep_error(&error)?;
