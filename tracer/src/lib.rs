@@ -8,6 +8,10 @@ mod collect;
 mod commands;
 mod diagnosis;
 mod finding;
+#[cfg(fuzzing)]
+pub mod fuzz;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzz;
 mod input;
 mod manifests;
 mod messages;

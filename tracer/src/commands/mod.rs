@@ -60,7 +60,17 @@ pub fn run() -> ExitCode {
         .with_ansi(io::stderr().is_terminal())
         .with_writer(|| crate::recorder::log::Stderr)
         .init();
-    let result = match cli.command {
+    dispatch(cli.command).unwrap_or_else(|error| fail(&error, EXIT_ERROR))
+}
+
+/// Runs a command line whose words are separated by spaces.
+#[cfg(any(test, fuzzing))]
+pub fn run_line(line: &str) -> anyhow::Result<ExitCode> {
+    dispatch(Cli::parse_from(line.split_whitespace()).command)
+}
+
+fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Check(args) => check::run(&args),
         Command::Record(args) => record::run(&args),
         Command::Explain(args) => explain::run(&args),
@@ -69,8 +79,7 @@ pub fn run() -> ExitCode {
         Command::Schema(args) => schema::run(&args),
         Command::Completions(args) => completions::run(&args, Cli::command()),
         Command::Pack(args) => pack::run(&args),
-    };
-    result.unwrap_or_else(|error| fail(&error, EXIT_ERROR))
+    }
 }
 
 fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
