@@ -18,6 +18,7 @@ mod words;
 pub use case::{Call, Precedents};
 pub use definition::{dials_endpoints, risks as definition_risks};
 pub use path::dns_failure;
+pub use server::chain::covers;
 pub use verdict::Verdict;
 pub use words::some_of;
 

@@ -19,7 +19,8 @@ const MAX_ENTRY: usize = 256 << 10;
 /// Every envelope has two of these, so that a wrap can split only one.
 static TELLTALE: LazyLock<Regex> = LazyLock::new(|| {
     let words = "webhook|Webhook|ailed calling|Kind=|denied the|TLS handshake|error from|failed with|response from|/apis/\
-                 |did not complete|timeout$|resource list|server APIs|unable to handle|GroupVersion";
+                 |did not complete|timeout$|resource list|server APIs|unable to handle|GroupVersion\
+                 |service/|ResponseCode";
     Regex::new(words).expect("the pattern is a constant")
 });
 

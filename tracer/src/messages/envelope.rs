@@ -53,14 +53,23 @@ const SHAPES: &[(Option<Symptom>, &str)] = &[
         Some(Symptom::RequestTimeout),
         r"(?: Timeout: )? request did not complete within (?: requested | the allotted ) timeout",
     ),
+    (
+        Some(Symptom::Timeout),
+        r"(?: VERSION \. [a-z0-9.-]+? failed with: )? timed out waiting for
+        (?<url> https:// [^/]{1,300} /apis/ (?<group> [a-z0-9.-]+ ) / (?<version> VERSION ) )",
+    ),
     (None, r#"(?<api> VERSION \. [a-z0-9.-]+? ) "* failed with:"#),
+    // An APIService's condition, or a failed download of its schema: a leaf that only these have.
+    (
+        None,
+        r#"(?<after> (?: endpoint(?:slice)?s for )? service/ [a-z0-9-]+ in "+ [a-z0-9-]+ "+
+            (?: is not present | is not listening | cannot be checked | have no addresses )
+          | cannot find endpoint(?:slice)?s for service/
+          | failed to retrieve openAPI spec, http error: ResponseCode: )"#,
+    ),
     (
         None,
         r"(?: failing or missing | no ) response from (?<url> https:// [^/]{1,300} /apis/ (?<group> [a-z0-9.-]+ ) / (?<version> VERSION ) ) :",
-    ),
-    (
-        Some(Symptom::Timeout),
-        r"timed out waiting for (?<url> https:// [^/]{1,300} /apis/ (?<group> [a-z0-9.-]+ ) / (?<version> VERSION ) )",
     ),
     (
         Some(Symptom::ApiUnavailable),
@@ -92,15 +101,17 @@ static ENVELOPES: LazyLock<Vec<(Option<Symptom>, Regex)>> = LazyLock::new(|| {
 
 /// What lies between an envelope and its leaf.
 static WRAPPERS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(
-        r#"^ (?: failed to call webhook: | could not get REST client: | could not create admission objects:
+    // Without quotes, a URL ends at the first colon that does not open its port.
+    const BARE_URL: &str = r#"https?:// (?: [\w.~%-]+ (?: : [^:/@"]* )? @ )? (?: \[ [^\]"]{2,60} \] | [^/:"\[]{1,253} )
+        (?: : [0-9]{1,5} )? (?: [/?] [^:"]{0,300} )?"#;
+    let wrappers = r#"^ (?: failed to call webhook: | could not get REST client: | could not create admission objects:
             | (?<body> received invalid webhook response: | received undecodable patch in webhook response: )
-            | (?: failing or missing | no ) response from https:// [^/]{1,300} [^:]{0,300} :
+            | (?: failing or missing | no ) response from BARE_URL :
             | (?<aggregated> failed to (?: retrieve | download ) .{1,200}? ResponseCode: [0-9]+ , Body: )
             | error trying to reach service: )*
         (?: (?: Post | Get ) (?: "+ (?<url> https?:// [^"]{1,600} ) "+ :?
-                               | (?<bare_url> https?:// [^/"]{1,300} [^:"]{0,300} ) : ) )?"#,
-    )
+                               | (?<bare_url> BARE_URL ) : ) )?"#;
+    pattern(&wrappers.replace("BARE_URL", BARE_URL))
 });
 
 /// The errors in `raw`, in order.
@@ -117,6 +128,7 @@ pub fn find_all(raw: &str) -> Vec<Found> {
     envelopes.sort_by_key(|(_, envelope)| envelope.get_match().start());
     let starts: Vec<_> = envelopes
         .iter()
+        .filter(|(_, found)| found.name("after").is_none())
         .map(|(_, found)| found.get_match().start())
         .collect();
     let mut all = Vec::new();

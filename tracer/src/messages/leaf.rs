@@ -35,6 +35,7 @@ const SHAPES: &[(Symptom, &str)] = &[
         NoEndpoints,
         r#"endpoint(?:slice)?s for SERVICE have no addresses (?: with port name "[^"]*" )?"#,
     ),
+    (Unknown, r"SERVICE cannot be checked"),
     (
         ServiceType,
         r#"unsupported service type "+ \w+ " | cannot route to service with ClusterIP "+None""#,
@@ -50,7 +51,8 @@ const SHAPES: &[(Symptom, &str)] = &[
     ),
     (
         ProxyUnreachable,
-        r"proxyconnect tcp: DIAL (?: connect: )? (?: connection refused | i/o timeout | no route to host )?",
+        r"proxyconnect tcp: (?: dial tcp: lookup .{1,400}? : (?: no such host | server misbehaving | i/o timeout )
+        | DIAL (?: connect: )? (?: connection refused | i/o timeout | no route to host )? )",
     ),
     (
         Tunnel,

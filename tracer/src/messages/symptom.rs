@@ -270,7 +270,7 @@ impl Message {
             }
             Symptom::NotPermitted => {
                 return format!(
-                    "The apiserver's own node forbade the connection to {peer}, as a socket load balancer does when it has no backend. No packet left."
+                    "The connection to {peer} was forbidden, as by a socket load balancer that has no backend, a prohibit route or a filter. TLS never began, so certificates played no part."
                 );
             }
             Symptom::Exhausted => {

@@ -17,128 +17,64 @@ fn one(text: &str) -> Given {
     found.remove(0)
 }
 
-const TRANSPORT: &[(Symptom, &str)] = &[
-    (ServiceMissing, r#"service "hook" not found"#),
-    (
-        ServicePortMissing,
-        r#"no service port 443 found for service "hook""#,
-    ),
-    (
-        ServicePortMissing,
-        r#"no service port 'ƻ' found for service "hook""#,
-    ),
-    (NoEndpoints, r#"no endpoints available for service "hook""#),
-    (ServiceType, r#"unsupported service type "ExternalName""#),
-    (
-        ServiceType,
-        r#"cannot route to service with ClusterIP "None""#,
-    ),
-    (
-        Dns,
-        "dial tcp: lookup hook.example on 127.0.0.53:53: no such host",
-    ),
-    (Dns, "dial tcp: lookup hook.example: i/o timeout"),
-    (
-        Refused,
-        "dial tcp 10.96.41.7:443: connect: connection refused",
-    ),
-    (
-        Refused,
-        "dial tcp [fd00::7]:443: connect: connection refused",
-    ),
-    (
-        Refused,
-        "dial tcp <IPADDR>:443: getsockopt: connection refused",
-    ),
-    (
-        Unreachable,
-        "dial tcp 10.x.x.x:443: connect: no route to host",
-    ),
-    (
-        NotPermitted,
-        "dial tcp 10.96.41.7:443: connect: operation not permitted",
-    ),
-    (
-        Exhausted,
-        "dial tcp 10.96.41.7:443: socket: too many open files",
-    ),
-    (ConnectTimeout, "dial tcp 10.96.41.7:443: i/o timeout"),
-    (Timeout, "context deadline exceeded"),
-    (
-        Timeout,
-        "context deadline exceeded (Client.Timeout exceeded while awaiting headers)",
-    ),
-    (Canceled, "context canceled"),
-    (
-        NoConnectionInTime,
-        "net/http: request canceled while waiting for connection (Client.Timeout exceeded while awaiting headers)",
-    ),
-    (
-        NoAnswerInTime,
-        "net/http: request canceled (Client.Timeout exceeded while awaiting headers)",
-    ),
-    (HandshakeTimeout, "net/http: TLS handshake timeout"),
-    (NotTls, "http: server gave HTTP response to HTTPS client"),
-    (TlsAlert, "remote error: tls: internal error"),
-    (
-        WrongName,
-        "tls: failed to verify certificate: x509: certificate is valid for srv3, srv3.local, not hook.demo.svc",
-    ),
-    (
-        WrongName,
-        "x509: certificate is not valid for any names, but wanted to match hook.demo.svc",
-    ),
-    (
-        WrongName,
-        "x509: certificate relies on legacy Common Name field, use SANs instead",
-    ),
-    (
-        UnknownAuthority,
-        "tls: failed to verify certificate: x509: certificate signed by unknown authority",
-    ),
-    (
-        Expired,
-        "x509: certificate has expired or is not yet valid: current time 2026-03-01T10:00:00Z is after 2026-02-01T10:00:00Z",
-    ),
-    (
-        UnusableCertificate,
-        "x509: certificate specifies an incompatible key usage",
-    ),
-    (Closed, "EOF"),
-    (
-        Reset,
-        "read tcp 10.0.0.1:40112->10.96.41.7:443: read: connection reset by peer",
-    ),
-    (
-        ConnectionLost,
-        "read tcp 10.0.0.1:40112->10.96.41.7:443: read: connection timed out",
-    ),
-    (ConnectionLost, "http2: client connection lost"),
-    (
-        ProxyUnreachable,
-        "proxyconnect tcp: dial tcp 10.0.0.9:3128: connect: connection refused",
-    ),
-    (
-        Tunnel,
-        "proxy error from 127.0.0.1:6443 while dialing 10.42.0.5:9443, code 502: 502 Bad Gateway",
-    ),
-    (Tunnel, "No agent available"),
-    (
-        Tunnel,
-        "read unix @->/run/konnectivity.socket: read: connection reset by peer",
-    ),
-    (AddressNotAllowed, "Address is not allowed"),
-    (ProxyReply, "Service Unavailable"),
-    (ProxyReply, "notresolvable"),
-];
+/// Each line's symptom, its first word, and the rest.
+fn shapes() -> impl Iterator<Item = (&'static str, &'static str, &'static str)> {
+    let lines = include_str!("shapes.txt").lines();
+    let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|line| {
+        let (symptom, text) = line.split_once(' ').unwrap();
+        let (first, rest) = text.split_once(' ').unwrap();
+        (symptom, first, rest)
+    })
+}
+
+fn whole_leaves() -> impl Iterator<Item = (&'static str, &'static str)> {
+    shapes().filter_map(|(symptom, first, leaf)| (first == "WHOLE").then_some((symptom, leaf)))
+}
+
+#[test]
+fn every_known_shape_is_found_once_in_a_log() {
+    for (symptom, first, rest) in shapes() {
+        let opening = match first {
+            "WHOLE" | "POST" => format!("{OPENING}{POST}"),
+            "HOOK" => r#"failed calling webhook "a.io": "#.into(),
+            "CONVERSION" => "conversion webhook for x.io/v1, Kind=Widget ".into(),
+            "API" => "v1beta1.metrics.k8s.io failed with: ".into(),
+            word => format!("{word} "),
+        };
+        let error = opening + &rest.replace("POST ", &format!("{OPENING}{POST}"));
+        let mut collector = Collector::default();
+        collector.line(&format!("E0301 10:00:00.000001 1 x.go:1] {error}"), None);
+        let found = collector.finish().0.into_iter();
+        let symptoms: Vec<_> = found
+            .map(|it| format!("{:?}", it.message.symptom))
+            .collect();
+        assert_eq!(symptoms, [symptom], "{error}");
+    }
+}
+
+/// In a log these could be about any Service, so they count only when pasted.
+#[test]
+fn a_pasted_error_needs_no_envelope() {
+    for text in [
+        "no response from https://10.244.0.9:443: Get https://10.244.0.9:443: dial tcp 10.244.0.9:443: i/o timeout",
+        "error trying to reach service: dial tcp 10.244.0.9:443: i/o timeout",
+    ] {
+        let message = one(text).message;
+        assert_eq!(
+            (message.symptom, message.address),
+            (ConnectTimeout, "10.244.0.9:443".parse().ok())
+        );
+    }
+}
 
 #[test]
 fn every_leaf_reads_the_same_in_every_wrapping() {
     let quoted = |text: &str| serde_json::to_string(text).unwrap().replace('>', r"\u003e");
-    for (symptom, leaf) in TRANSPORT {
+    for (_, leaf) in whole_leaves() {
         let error = format!("{OPENING}{POST}{leaf}");
         let clean = one(&error);
-        assert_eq!((clean.message.symptom, &clean.text), (*symptom, &error));
+        assert_eq!(clean.text, error);
         assert_eq!(clean.message.webhook(), Some("vpod.example.io"));
         assert_eq!(clean.message.service, Some(ObjectName::new("demo/hook")));
         let wrappings = [
@@ -162,10 +98,7 @@ fn every_leaf_reads_the_same_in_every_wrapping() {
 
 #[test]
 fn a_known_leaf_survives_a_line_break_anywhere() {
-    for (_, leaf) in TRANSPORT
-        .iter()
-        .filter(|(symptom, _)| *symptom != ProxyReply)
-    {
+    for (_, leaf) in whole_leaves().filter(|(symptom, _)| *symptom != "ProxyReply") {
         let error = format!("{OPENING}{POST}{leaf}");
         let clean = one(&error).message;
         for (at, _) in error.char_indices().step_by(3) {

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use crate::causes::covers;
 use crate::finding::Finding;
 use crate::messages::{Message, Subject, Symptom};
 use crate::timeline::{Cluster, Fault, Progress, Shape, Timeline};
-use crate::trace::{Caller, ObjectName, Target, Time, Webhook};
+use crate::trace::{Caller, Certificate, ObjectName, RouteKind, Target, Time, Webhook};
+
+/// How much two handshakes with one certificate may differ in size.
+const SIGNATURES: u32 = 4;
 
 /// Whose call an error reports, as far as the error and the traces together tell.
 pub struct Callee<'a> {
@@ -180,11 +184,15 @@ fn failed_alike(shape: &Shape, symptom: Symptom) -> bool {
     }
 }
 
-/// Probes of that address found certificates, and never the one that the error describes.
+/// Probes that stand for this shape found certificates, and none that could give the error.
 fn shows_other_certificate(cluster: &Cluster, shape: &Shape, message: &Message) -> bool {
-    let Some(first_name) = message.certificate_names.first() else {
-        return false;
+    let could_give = |leaf: &Certificate| match (message.certificate_names.first(), &shape.sni) {
+        (Some(name), _) => leaf.names.contains(name),
+        // Go looks for the issuer only once the name is right.
+        (None, Some(host)) if message.symptom == Symptom::UnknownAuthority => covers(leaf, host),
+        _ => true,
     };
+    let local = (shape.route.as_ref()).is_some_and(|route| route.kind == RouteKind::Local);
     let probes = cluster
         .nodes
         .get(&shape.node)
@@ -193,7 +201,10 @@ fn shows_other_certificate(cluster: &Cluster, shape: &Shape, message: &Message) 
     let mut leaves = probes
         .into_iter()
         .flatten()
+        .filter(|probe| {
+            probe.local == local && probe.greeting.abs_diff(shape.greeting) <= SIGNATURES
+        })
         .filter_map(|probe| probe.chain.first())
         .peekable();
-    leaves.peek().is_some() && leaves.all(|leaf| !leaf.names.contains(first_name))
+    leaves.peek().is_some() && !leaves.any(could_give)
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use super::Diagnosis;
 use crate::finding::{
-    Candidate, Confidence, ErrorReading, Evidence, EvidenceKind, Finding, Hidden, Severity,
+    Candidate, Cause, Confidence, ErrorReading, Evidence, EvidenceKind, Finding, Hidden, Severity,
 };
 use crate::messages::{Given, how_to_tell};
 use crate::timeline::Timeline;
@@ -56,7 +56,15 @@ pub fn account_for(errors: &[Given], timeline: &Timeline, diagnosis: &mut Diagno
             .iter()
             .map(|&at| &report.findings[at])
             .collect();
-        if reading.finding.is_none() {
+        let first = outcome
+            .ties
+            .first()
+            .map(|tie| &report.findings[tie.finding]);
+        if let Some(open) = first.filter(|finding| finding.cause == Cause::Undetermined) {
+            reading.candidates = candidates(given, &[]);
+            let ruled_out = |cause| open.ruled_out.iter().any(|out| out.cause == cause);
+            reading.candidates.retain(|it| !ruled_out(it.cause));
+        } else if first.is_none() {
             reading.candidates = candidates(given, &rivals);
         }
         let rival_fails = rivals
