@@ -5,6 +5,9 @@
 //! is code, which also suits the addresses and names that most of them are.
 
 use std::fmt::Display;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::{Document, Inert, coverage, story, words};
 use crate::finding::{ErrorReading, Finding, Report};
@@ -34,10 +37,7 @@ pub fn render(document: &Document<'_>) -> String {
         self::error(&mut page, report, error);
     }
     if let Some(story) = &document.story {
-        let entries = story::narrate(story, report).into_iter();
-        let entries =
-            entries.map(|it| (it.label, format!("{} {}", words::millis(it.time), it.text)));
-        page.list("### Timeline", entries);
+        timeline(&mut page, &story::narrate(story, report));
     }
     let coverage = coverage::lines(&report.coverage);
     page.list(
@@ -48,13 +48,8 @@ pub fn render(document: &Document<'_>) -> String {
 }
 
 fn finding(page: &mut Page, finding: &Finding) {
-    let (cause, confidence) = (finding.cause, finding.confidence);
     let severity = finding.severity.name().to_uppercase();
-    let subject = words::subject_and_nodes(finding);
-    page.block(
-        "###",
-        format!("{severity}: {cause} ({confidence}), {subject}"),
-    );
+    page.block("###", format!("{severity}: {}", words::title(finding)));
     if let Some(extent) = words::extent(finding) {
         page.block("", extent);
     }
@@ -75,14 +70,22 @@ fn finding(page: &mut Page, finding: &Finding) {
     page.block("**Fix:**", &finding.fix);
 }
 
+fn timeline(page: &mut Page, entries: &[story::Entry]) {
+    for day in entries.chunk_by(|a, b| words::date(a.time) == words::date(b.time)) {
+        page.0 += &format!("### Timeline, {} UTC\n\n", words::date(day[0].time));
+        for entry in day {
+            let (time, label) = (words::millis(entry.time), entry.label);
+            page.0 += &format!("- {time} **{label}** {}\n", prose(&entry.text));
+        }
+        page.0.push('\n');
+    }
+}
+
 fn error(page: &mut Page, report: &Report, error: &ErrorReading) {
     page.block("### Given error, seen", words::count(error.count, "time"));
     page.0 += &format!("{}\n\n", code(&Inert(&error.text).to_string()));
     match super::explanation(report, error) {
-        Some(finding) => {
-            let subject = words::subject_and_nodes(finding);
-            page.block("**Cause:**", format!("{}, {subject}", finding.cause));
-        }
+        Some(finding) => page.block("**Cause:**", words::title(finding)),
         None => page.block("**Proves:**", &error.proves),
     }
     let candidates = error.candidates.iter();
@@ -117,8 +120,13 @@ impl Page {
 }
 
 fn prose(text: impl Display) -> String {
+    /// A command in backticks counts as one word.
+    static WORD: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\(*`[^`]+`[.,:;)]*(?:\s|$)|\S+").expect("the pattern is a constant")
+    });
     let text = Inert(text).to_string();
-    let words = text.split_whitespace().enumerate().map(|(index, word)| {
+    let words = WORD.find_iter(&text).enumerate().map(|(index, word)| {
+        let word = word.as_str().trim_end();
         let inner = word.trim_start_matches('(');
         let core = inner.trim_end_matches(['.', ',', ':', ';', ')']);
         let numbers_a_list = index == 0 && core != inner && core.parse::<u64>().is_ok();
@@ -126,7 +134,9 @@ fn prose(text: impl Display) -> String {
             return word.to_owned();
         }
         let (before, after) = (&word[..word.len() - inner.len()], &inner[core.len()..]);
-        format!("{before}{}{after}", code(core))
+        let command = core.strip_prefix('`').and_then(|it| it.strip_suffix('`'));
+        let command = command.filter(|it| !it.is_empty() && !it.contains('`'));
+        format!("{before}{}{after}", code(command.unwrap_or(core)))
     });
     words.collect::<Vec<_>>().join(" ")
 }

@@ -28,7 +28,7 @@ use verdict::Verdict;
 pub use words::count;
 
 use crate::diagnosis::Diagnosis;
-use crate::finding::{ErrorReading, Finding, Report, Severity};
+use crate::finding::{Cause, ErrorReading, Finding, Report, Severity};
 use crate::timeline::Timeline;
 
 #[derive(clap::Args)]
@@ -170,5 +170,6 @@ pub fn plain(finding: &Finding) -> String {
 /// The finding that explains a given error.
 fn explanation<'a>(report: &'a Report, error: &ErrorReading) -> Option<&'a Finding> {
     let id = error.finding.as_ref()?;
-    report.findings.iter().find(|finding| finding.id == *id)
+    let finding = report.findings.iter().find(|finding| finding.id == *id)?;
+    (finding.cause != Cause::Undetermined).then_some(finding)
 }

@@ -66,7 +66,7 @@ fn risk(number: usize) -> Finding {
         severity: Severity::Risk,
         service: Some(ObjectName::new(format!("apps/hook{number}"))),
         healed_at: None,
-        summary: "Its port also answers on nodes.".into(),
+        summary: format!("Its port {} also answers on nodes.", 9443 + number % 10),
         ..collision()
     }
 }
@@ -186,8 +186,15 @@ fn risks_do_not_drown_a_failure() {
         report([collision()].into_iter().chain(risks()).collect()),
     );
     assert!(beside.starts_with(&plain(&collision())));
-    assert!(beside.lines().count() < 32, "{beside}");
-    assert!(beside.contains("and 32 more") && beside.contains("1 failure, 40 risks"));
+    assert!(beside.lines().count() < 34, "{beside}");
+    assert!(
+        beside.contains("apps/hook0, from srv3, apps/hook10,"),
+        "{beside}"
+    );
+    assert_eq!(beside.matches("port 9443").count(), 1);
+    assert!(beside.contains("and 26 more"), "{beside}");
+    let last = "1 failure, 40 risks.\n  address-collision (proven), cert-manager/cert-manager-webhook, from srv3\n";
+    assert!(beside.ends_with(last), "{beside}");
     let alone = rendered(Format::Text, report(risks().collect()));
     assert!(risks().all(|risk| alone.contains(&plain(&risk))));
 }
@@ -212,12 +219,13 @@ fn json_keeps_text_exactly() {
 
 #[test]
 fn text_adds_no_element_to_the_page() {
-    let elements = |text| {
+    let elements = |text: &str| {
         rendered(Format::Html, report_full_of(text))
             .matches('<')
             .count()
     };
-    assert_eq!(elements(HOSTILE), elements("plain"));
+    assert_eq!(elements(&HOSTILE.replace('`', "")), elements("plain"));
+    assert_eq!(elements("`</code><b>`"), elements("`plain`"));
 }
 
 /// Everything in a Markdown document but its words, and the words that are not code.
@@ -255,6 +263,18 @@ fn markdown_leaves_nothing_for_github_to_link() {
     assert!(
         !prose.contains(['@', '#', '<', '/']) && !prose.contains("www"),
         "{prose}"
+    );
+}
+
+#[test]
+fn a_command_in_backticks_is_code() {
+    let report = || report_full_of("Run `ip route get <a>`, twice.");
+    assert!(
+        rendered(Format::Markdown, report()).contains("**Fix:** Run `ip route get <a>`, twice.")
+    );
+    assert!(
+        rendered(Format::Html, report())
+            .contains("Run <code>ip route get &lt;a&gt;</code>, twice.")
     );
 }
 

@@ -6,7 +6,7 @@ use super::terminal::{BAD, BOLD, DIM, GOOD, PLAIN, Screen, VALUE, WARNING};
 use super::terminal::{cell, severity_style, width_of};
 use super::verdict::Tone;
 use super::{Document, coverage, story, words};
-use crate::finding::{ErrorReading, Evidence, Finding, Report};
+use crate::finding::{ErrorReading, Evidence, Finding, Report, Severity};
 
 /// Wider values do not get a column, or they would squeeze every remark.
 const WIDEST_VALUE: usize = 30;
@@ -14,6 +14,8 @@ const WIDEST_VALUE: usize = 30;
 const LABEL: usize = 9;
 /// How many lesser findings keep their summary and fix beside a failure.
 const BRIEF: usize = 2;
+/// How many failures the bottom line names.
+const RECALLED: usize = 5;
 
 pub fn render(document: &Document<'_>, mut whole: Screen) -> String {
     let screen = &mut whole;
@@ -58,7 +60,7 @@ pub fn after_findings(screen: &mut Screen, document: &Document<'_>) {
 }
 
 pub fn finding(screen: &mut Screen, finding: &Finding) {
-    heading(screen, finding);
+    heading(screen, finding, words::subject_and_nodes(finding));
     screen.gap();
     screen.paragraph(2, PLAIN, &finding.summary);
     if let Some(reason) = finding.hidden {
@@ -73,14 +75,14 @@ pub fn finding(screen: &mut Screen, finding: &Finding) {
     labelled(screen, "Fix", [&finding.fix]);
 }
 
-fn heading(screen: &mut Screen, finding: &Finding) {
+fn heading(screen: &mut Screen, finding: &Finding, subject: String) {
     let severity = finding.severity.name().to_uppercase();
     let cause = format!("{} ({})", finding.cause, finding.confidence);
     let cells = [
         cell(severity_style(finding.severity), severity, 0),
         cell(BOLD, cause, 0),
     ];
-    screen.row(0, &cells, PLAIN, words::subject_and_nodes(finding));
+    screen.row(0, &cells, PLAIN, subject);
     if let Some(extent) = words::extent(finding) {
         screen.paragraph(2, PLAIN, extent);
     }
@@ -112,12 +114,22 @@ fn labelled(screen: &mut Screen, label: &str, rows: impl IntoIterator<Item: std:
 
 /// Risks and transient faults beside a failure: the first in brief, the rest by cause.
 fn lesser(screen: &mut Screen, findings: &[&Finding]) {
-    if findings.is_empty() {
-        return;
+    let (mut brief, mut rest) = (Vec::<Vec<&Finding>>::new(), Vec::new());
+    for &finding in findings {
+        let room = brief.len() < BRIEF;
+        match brief
+            .iter_mut()
+            .find(|alike| reads_alike(alike[0], finding))
+        {
+            Some(alike) => alike.push(finding),
+            None if room => brief.push(vec![finding]),
+            None => rest.push(finding),
+        }
     }
-    let (brief, rest) = findings.split_at(findings.len().min(BRIEF));
-    for finding in brief {
-        heading(screen, finding);
+    for alike in brief {
+        let finding = alike[0];
+        let subjects = alike.into_iter().map(words::subject_and_nodes);
+        heading(screen, finding, words::list(subjects));
         screen.paragraph(2, PLAIN, &finding.summary);
         screen.row(2, &[cell(BOLD, "Fix", 0)], PLAIN, &finding.fix);
         screen.gap();
@@ -140,6 +152,12 @@ fn lesser(screen: &mut Screen, findings: &[&Finding]) {
     screen.gap();
 }
 
+/// In brief, they would differ only in whom they are about.
+fn reads_alike(a: &Finding, b: &Finding) -> bool {
+    (a.severity, a.cause, a.confidence) == (b.severity, b.cause, b.confidence)
+        && (&a.summary, &a.fix, words::extent(a)) == (&b.summary, &b.fix, words::extent(b))
+}
+
 fn error(screen: &mut Screen, report: &Report, error: &ErrorReading) {
     let label = match error.count {
         0 | 1 => "ERROR".to_owned(),
@@ -147,11 +165,7 @@ fn error(screen: &mut Screen, report: &Report, error: &ErrorReading) {
     };
     screen.row(0, &[cell(BOLD, label, 0)], PLAIN, &error.text);
     match super::explanation(report, error) {
-        Some(finding) => {
-            let subject = words::subject_and_nodes(finding);
-            let cause = format!("{} ({}), {subject}", finding.cause, finding.confidence);
-            labelled(screen, "Cause", [cause]);
-        }
+        Some(finding) => labelled(screen, "Cause", [words::title(finding)]),
         None => labelled(screen, "Proves", [&error.proves]),
     }
     let candidates = error.candidates.iter();
@@ -178,6 +192,17 @@ fn verdict(screen: &mut Screen, document: &Document<'_>) {
         Tone::Bad => BAD,
     };
     screen.paragraph(0, style, &verdict.headline);
+    // The end of a log is read first, and by then the findings have scrolled away.
+    let failures = document.report.findings.iter();
+    let failures: Vec<_> = failures
+        .filter(|it| it.severity == Severity::Failure)
+        .collect();
+    for finding in failures.iter().take(RECALLED) {
+        screen.paragraph(2, PLAIN, words::title(finding));
+    }
+    if failures.len() > RECALLED {
+        screen.paragraph(2, PLAIN, format!("and {} more", failures.len() - RECALLED));
+    }
     if let Some(blind) = &verdict.blind {
         screen.paragraph(0, WARNING, blind);
     }

@@ -76,6 +76,12 @@ pub fn subject_and_nodes(finding: &Finding) -> String {
     }
 }
 
+/// `address-collision (proven), cert-manager/cert-manager-webhook, from srv3`
+pub fn title(finding: &Finding) -> String {
+    let subject = subject_and_nodes(finding);
+    format!("{} ({}), {subject}", finding.cause, finding.confidence)
+}
+
 /// `14 connections, 10:47:10 to 10:49:02, healed 10:49:03`. Nothing for a risk that still stands.
 pub fn extent(finding: &Finding) -> Option<String> {
     let healed = finding

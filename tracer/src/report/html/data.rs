@@ -113,6 +113,8 @@ impl Page<'_> {
             "summary": text(&finding.summary),
             "target": text(target.unwrap_or_else(|| words::subject(finding))),
             "nodes": nodes.iter().map(text).collect::<Value>(),
+            "extent": words::extent(finding),
+            "healed": finding.healed_at.map(|time| self.at(time.min(self.story.until))),
             "dated": finding.is_dated(),
             "at": self.at(finding.first_seen),
             "until": self.at(finding.last_seen.min(self.story.until)),

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::prose;
 use crate::finding::{Confidence, Finding, Hop, Severity, Stage};
 use crate::report::{Document, Inert, words};
 
@@ -46,19 +47,19 @@ fn card(finding: &Finding, open: bool, has_timeline: bool) -> Markup {
                 @if let Some(extent) = words::extent(finding) { small { (extent) } }
             }
             .body {
-                p.lead { (Inert(&finding.summary)) }
+                p.lead { (prose(&finding.summary)) }
                 @if let Some(reason) = finding.hidden { p.notice.risk { (words::hidden(reason)) } }
                 @if !finding.path.is_empty() { (path(&finding.path)) }
                 @if !finding.evidence.is_empty() {
                     div {
                         h4 { "Evidence" }
-                        dl.facts {
+                        dl.facts.evidence {
                             @for evidence in &finding.evidence {
                                 @let (value, remark) = words::split(evidence);
                                 dt { (evidence.kind) }
-                                dd {
+                                dd.valued[value.is_some()] {
                                     @if let Some(value) = value { code { (Inert(value)) } " " }
-                                    (Inert(remark))
+                                    span { (Inert(remark)) }
                                 }
                             }
                         }
@@ -72,7 +73,7 @@ fn card(finding: &Finding, open: bool, has_timeline: bool) -> Markup {
                         }
                     }
                 }
-                .fix { h4 { "Fix" } p { (Inert(&finding.fix)) } }
+                .fix { h4 { "Fix" } p { (prose(&finding.fix)) } }
                 .actions {
                     small { (Inert(footnote(finding))) }
                     @if has_timeline && finding.severity != Severity::Risk && finding.is_dated() {

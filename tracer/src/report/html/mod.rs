@@ -34,6 +34,20 @@ impl<T: std::fmt::Display> Render for Inert<T> {
     }
 }
 
+/// A sentence, with what it has in backticks as code.
+fn prose(text: &str) -> Markup {
+    let pieces: Vec<&str> = text.split('`').collect();
+    html! {
+        @if pieces.len().is_multiple_of(2) {
+            (Inert(text))
+        } @else {
+            @for (index, piece) in pieces.iter().enumerate() {
+                @if index.is_multiple_of(2) { (Inert(piece)) } @else { code { (Inert(piece)) } }
+            }
+        }
+    }
+}
+
 pub fn render(document: &Document<'_>) -> serde_json::Result<String> {
     let (report, story) = (document.report, document.story.as_ref());
     let data = story.map(|story| data::json(story, report)).transpose()?;
@@ -114,7 +128,7 @@ fn header(document: &Document<'_>) -> Markup {
                     " UTC, recorded on " (Inert(words::list(nodes)))
                 }
             }
-            @if let Some(blind) = &verdict.blind { p.notice.risk { (blind) } }
+            @if let Some(blind) = &verdict.blind { p.notice.risk { (prose(blind)) } }
             @if let Some(limit) = verdict.limit { p.muted { (limit) } }
         }
     }
@@ -136,9 +150,9 @@ fn errors(report: &Report) -> Markup {
                     } @else {
                         dt { "proves" } dd { (Inert(&error.proves)) }
                     }
-                    @for candidate in &error.candidates {
-                        dt { "could be" }
-                        dd { code { (candidate.cause) } " " (Inert(&candidate.check)) }
+                    @for (index, candidate) in error.candidates.iter().enumerate() {
+                        dt { @if index == 0 { "could be" } }
+                        dd { b { (candidate.cause) } ": " (prose(&candidate.check)) }
                     }
                 }
             }
@@ -161,7 +175,7 @@ fn coverage(report: &Report) -> Markup {
             h2 { "Coverage" }
             .card.padded {
                 dl.facts {
-                    @for line in &lines { dt { (line.label) } dd { (Inert(&line.text)) } }
+                    @for line in &lines { dt { (line.label) } dd { (prose(&line.text)) } }
                 }
                 p.muted { "The tracer sees connections, not their content: HTTP results are encrypted." }
             }

@@ -17,8 +17,11 @@ pub struct Entry {
 pub fn narrate(story: &Story<'_>, report: &Report) -> Vec<Entry> {
     let mut entries = changes(story, report);
     let tick = Span::from_micros(1);
-    let incidents = report.findings.iter().filter(|it| it.connections > 0);
-    let edges = incidents.flat_map(|finding| [finding.first_seen, finding.last_seen + tick]);
+    let incidents = story.series.iter().filter(|it| it.finding.is_some());
+    let edges = incidents.flat_map(|series| {
+        let time = |at: usize| series.outcome.time_of(series.attempts[at]);
+        [time(0), time(series.attempts.len() - 1) + tick]
+    });
     let breaks = words::distinct(entries.iter().map(|entry| entry.time).chain(edges));
     for series in &story.series {
         let stretch = |attempt: &Attempt| {

@@ -63,12 +63,29 @@ function bands(items, { x, width, selected }, top, height, labelled) {
   });
 }
 
+/** An incident: a bar while it hit connections, a line until it healed, and its extent in words. */
+function incident(item, scale, middle) {
+  const { x, width } = scale;
+  const { extent, healed, severity } = item.finding;
+  const [left, right] = [x(item.at), x(Math.max(healed ?? item.until, item.until))];
+  if (right < 0 || left > width) return [];
+  const [x1, x2] = [Math.max(left, 0), Math.min(right, width)];
+  const room = extent.length * LETTER + 12;
+  const words =
+    width - x2 > room ? { x: x2 + 10 } : x1 > room ? { x: x1 - 8, "text-anchor": "end" } : null;
+  return [
+    svg("line", { class: `lasted ${severity}`, x1, x2, y1: middle, y2: middle }),
+    ...bands([item], scale, middle - 6, 12, false),
+    words && svg("text", { class: "remark", y: middle + 4, ...words }, extent),
+  ];
+}
+
 /** As much of an event's text as there is room for. */
 function caption(events, x, y, room) {
   const text = events.length > 1 ? `${events[0].text} (+${events.length - 1})` : events[0].text;
   const letters = Math.floor(room / LETTER);
   const shown = text.length <= letters ? text : `${text.slice(0, letters - 1).trimEnd()}…`;
-  return letters >= 14 && svg("text", { class: "remark", x, y }, shown);
+  return letters >= Math.min(text.length, 24) && svg("text", { class: "remark", x, y }, shown);
 }
 
 function marks(items, { x, width, selected }, middleOf) {
@@ -114,15 +131,19 @@ function drawLane(lane, scale) {
   const height = rows * ROW + (rows === 1 && (lane.note || lane.rows) ? 18 : 10);
   const middleOf = (row) => height / 2 + (rows > 1 ? (row - 0.5) * ROW : 0);
   const upright = (name, at) => svg("line", { class: name, x1: scale.x(at), x2: scale.x(at), y2: height });
+  const drawItems = () => {
+    const [first] = lane.items;
+    if (first?.shape) return marks(lane.items, scale, middleOf);
+    if (first?.kind === "finding") return incident(first, scale, height / 2);
+    return bands(lane.items, scale, (height - ROW) / 2, ROW, true);
+  };
   const track = svg(
     "svg",
     { height, "aria-hidden": true },
     scale.ticks.map((tick) => upright("tick", tick.at)),
     bands(lane.backdrop ?? [], scale, 0, height, false),
     scale.selected && upright("cursor", scale.selected.at),
-    lane.items[0]?.shape
-      ? marks(lane.items, scale, middleOf)
-      : bands(lane.items, scale, (height - ROW) / 2, ROW, true),
+    drawItems(),
   );
   const total = () => lane.items.reduce((sum, item) => sum + item.count, 0);
   const note = lane.rows ? count(total(), "connection") : lane.note;
@@ -165,6 +186,6 @@ function drawKey() {
     ...[["good", "an endpoint is ready"], ["risk", "none is"], ["hatched", "not watched"]].map(([tone, name]) =>
       entry(svg("rect", { class: `band ${tone}`, x: -6, y: -6, width: 12, height: 12 }), name),
     ),
-    html("span", {}, "A larger mark is several; a line is how long one lasted."),
+    html("span", {}, "A larger mark is several; a line is how long one lasted, or took to heal."),
   );
 }

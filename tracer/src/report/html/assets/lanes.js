@@ -52,7 +52,7 @@ const findingLanes = data.findings.filter((finding) => finding.dated).map((findi
   target: finding.target,
   cause: finding.cause,
   nodes: finding.nodes,
-  items: [{ kind: "finding", tone: finding.severity, at: finding.at, until: finding.until, finding }],
+  items: [{ kind: "finding", tone: `solid ${finding.severity}`, at: finding.at, until: finding.until, finding }],
 }));
 
 const endpointLanes = data.services.map(({ name, states }) => ({
