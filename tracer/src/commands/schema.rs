@@ -26,16 +26,19 @@ enum Document {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let settings = SchemaSettings::draft2020_12();
-    let mut generator = settings.clone().into_generator();
+    // A trace is described as it is read, and findings as they are written.
+    let mut reading = settings.clone().into_generator();
+    let mut writing = settings.clone().for_serialize().into_generator();
     let schema = match args.of {
-        Some(Document::Trace) => generator.into_root_schema_for::<Record>(),
-        Some(Document::Findings) => generator.into_root_schema_for::<Report>(),
+        Some(Document::Trace) => reading.into_root_schema_for::<Record>(),
+        Some(Document::Findings) => writing.into_root_schema_for::<Report>(),
         None => {
             let (trace, findings) = (
-                Record::json_schema(&mut generator),
-                Report::json_schema(&mut generator),
+                Record::json_schema(&mut reading),
+                Report::json_schema(&mut writing),
             );
-            let mut definitions = generator.take_definitions(true);
+            let mut definitions = writing.take_definitions(true);
+            definitions.extend(reading.take_definitions(true));
             definitions.insert("trace".into(), trace.into());
             definitions.insert("findings".into(), findings.into());
             json_schema!({

@@ -9,6 +9,8 @@ mod framing;
 mod logs;
 mod meter;
 mod parse;
+#[cfg(test)]
+mod properties;
 mod stream;
 #[cfg(test)]
 mod tests;

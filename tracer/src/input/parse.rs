@@ -21,6 +21,8 @@ pub struct Damage {
     pub cut_off: bool,
     /// It may have told of a state, which then stays unknown until the recorder repeats it.
     pub lasting: bool,
+    /// It looks like a header.
+    pub header: bool,
 }
 
 /// The fields that every version of the header will have.
@@ -50,7 +52,13 @@ pub fn parse(number: u64, line: &[u8]) -> Result<Parsed, Refusal> {
         ];
         let kind = line.strip_prefix(OPENING).unwrap_or_default();
         let lasting = !passing.iter().any(|name| kind.starts_with(name));
-        Ok(Parsed::Damaged(Damage { cut_off, lasting }))
+        let has = |word: &str| memmem::find(line, word.as_bytes()).is_some();
+        let header = has(r#""header""#) && has(r#""tracer""#);
+        Ok(Parsed::Damaged(Damage {
+            cut_off,
+            lasting,
+            header,
+        }))
     };
     let Ok(text) = str::from_utf8(line) else {
         return damaged(line.starts_with(b"{") && !line.ends_with(b"}"));

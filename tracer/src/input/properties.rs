@@ -23,7 +23,13 @@ fn changes() -> impl Strategy<Value = Vec<Change>> {
         Just("0001-01-01T00:00:00Z".to_owned()),
         Just("9999-01-01T00:00:00Z".to_owned()),
     ];
-    let number = prop_oneof![any::<i64>(), Just(i64::MIN), Just(i64::MAX), Just(u32::MAX.into()), -1..70_000i64];
+    let number = prop_oneof![
+        any::<i64>(),
+        Just(i64::MIN),
+        Just(i64::MAX),
+        Just(u32::MAX.into()),
+        -1..70_000i64
+    ];
     prop::collection::vec((any::<Index>(), any::<Index>(), text, number), 0..200)
 }
 
@@ -37,11 +43,18 @@ fn leaves(value: &mut Value) -> Vec<&mut Value> {
 
 fn changed_trace(which: Index, changes: Vec<Change>) -> Vec<Record> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/lab");
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == "jsonl")).collect();
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> = paths
+        .filter(|path| path.extension().is_some_and(|it| it == "jsonl"))
+        .collect();
     paths.sort();
     let text = fs::read_to_string(which.get(&paths)).unwrap();
-    let mut records: Vec<Record> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let mut records: Vec<Record> = text
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     for (line, leaf, text, number) in changes {
         let record = line.get_mut(&mut records);
         let mut value = serde_json::to_value(&*record).unwrap();
@@ -64,7 +77,10 @@ fn write_and_read(records: &[Record], form: usize, sink: &mut impl Sink) {
     let write = |record| match form {
         0 => serde_json::to_string(record).unwrap() + "\n",
         1 => serde_json::to_string_pretty(record).unwrap() + "\r\n",
-        _ => format!("[pod/a/b] 2026-03-01T10:00:00Z {}\n", serde_json::to_string(record).unwrap()),
+        _ => format!(
+            "[pod/a/b] 2026-03-01T10:00:00Z {}\n",
+            serde_json::to_string(record).unwrap()
+        ),
     };
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, records.iter().map(write).collect::<String>()).unwrap();

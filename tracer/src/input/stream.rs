@@ -24,6 +24,8 @@ pub struct Headless {
     pub records: Vec<Record>,
     pub bytes: usize,
     pub latest: Time,
+    /// The line of a header that could not be read.
+    pub damaged_header: Option<u64>,
 }
 
 /// What reading leaves behind, besides the records that went to the sink.
@@ -173,7 +175,11 @@ impl<S: Sink> Stream<S> {
         match parsed {
             Parsed::Foreign => {}
             // Whatever comes first may be the tail of a line that rotation split.
-            Parsed::Damaged(_) if !self.is_trace() => {}
+            Parsed::Damaged(damage) if !self.is_trace() => {
+                if damage.header {
+                    self.headless.damaged_header = Some(number);
+                }
+            }
             Parsed::Damaged(damage) => {
                 self.confirm_cut_off();
                 if damage.cut_off {

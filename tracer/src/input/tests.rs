@@ -344,6 +344,10 @@ fn refusals_name_their_cause() {
             format!("{clean}{{\"type\":\"pod\",\"a\":{}", "[".repeat(500)).into(),
             "line 6 nests deeper",
         ),
+        (
+            clean.replace(r#""version":1"#, r#""version":"1""#).into(),
+            "header in line 1 is damaged",
+        ),
         (nested, "archives nest deeper"),
         (b"PK\x03\x04".into(), "zip archive"),
     ];

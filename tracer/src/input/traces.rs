@@ -26,9 +26,14 @@ pub fn read_traces(paths: &[PathBuf], sink: &mut impl Sink) -> anyhow::Result<Ve
     }
     for (origin, headless) in leftovers.headless {
         let Some(header) = header_nearby(&leftovers.headers, &origin, headless.latest) else {
+            let remedy = match headless.damaged_header {
+                Some(line) => {
+                    format!("The header in line {line} is damaged; use an unedited copy.")
+                }
+                None => "Save the whole log, without --tail or --since.".into(),
+            };
             notes.push(format!(
-                "{origin} has {} trace lines without their header, and they were left out. Save \
-                 the whole log, without --tail or --since.",
+                "{origin} has {} trace lines without their header, and they were left out. {remedy}",
                 headless.records.len()
             ));
             continue;

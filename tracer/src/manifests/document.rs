@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Result, anyhow};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json};
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
+use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError, NonFiniteFloatPolicy};
 
 use crate::objects::{Resource, Update};
 use crate::report::Inert;
@@ -73,23 +73,38 @@ pub fn parse(text: &str) -> Result<Document> {
         emit_comments: false,
         with_snippet: false,
     };
-    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let line = error.location().and_then(|at| {
-            text.lines()
-                .nth(usize::try_from(at.line()).ok()?.checked_sub(1)?)
-        });
-        let remedy = match line {
-            Some(line) if line.contains("{{") => {
-                "it looks like a template, so render it first, as with `helm template`"
-            }
-            _ => "correct that line, or the one after it",
-        };
-        anyhow!("{}; {remedy}", Inert(&error))
-    })?;
+    let documents = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| refusal(&error, text))?;
     documents
         .into_iter()
         .for_each(|document| all.append(document));
     Ok(all)
+}
+
+fn refusal(error: &YamlError, text: &str) -> anyhow::Error {
+    let number = error.location().map_or(0, |at| at.line() as usize);
+    let mut cause = error;
+    while let YamlError::AliasError { error, .. } = cause {
+        cause = error;
+    }
+    if matches!(cause, YamlError::Budget { .. }) {
+        return anyhow!(
+            "line {number} is past the limit of {MAX_DEPTH} levels of nesting, or the limit on what \
+             aliases expand to; leave that document out"
+        );
+    }
+    let mut around = text.lines().take(number).skip(number.saturating_sub(2));
+    let line = around.clone().last().unwrap_or_default();
+    let remedy = if line.contains("{{") {
+        "it looks like a template, so render it first, as with `helm template`"
+    } else if line.starts_with("```") {
+        "take the Markdown fence off"
+    } else if around.any(|line| line.contains('\u{a0}')) {
+        "there is a no-break space, as from a web page; replace each with a plain space"
+    } else {
+        "correct that line, or one next to it"
+    };
+    anyhow!("{}; {remedy}", Inert(error))
 }
 
 impl<'de> Deserialize<'de> for Document {

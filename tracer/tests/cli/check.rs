@@ -312,6 +312,8 @@ fn bad_manifests_are_refused_with_their_place() {
             changed(&[("value: canary", "value: [canary")]),
             "standard input",
         ),
+        (format!("```yaml\n{CHART}```\n"), "Markdown fence"),
+        (CHART.replace(": ", ":\u{a0}"), "no-break space"),
         ("# nothing\n".into(), "no Kubernetes object"),
         ("[".repeat(100_000), "limit"),
         (bomb, "limit"),

@@ -15,14 +15,22 @@ use crate::synthetic::Traces;
 
 fn status(traces: &Traces, flags: &str) -> i32 {
     let folder = traces.folder();
-    let args: Vec<_> = ["explain", folder.to_str().unwrap()].into_iter().chain(flags.split_whitespace()).collect();
+    let args: Vec<_> = ["explain", folder.to_str().unwrap()]
+        .into_iter()
+        .chain(flags.split_whitespace())
+        .collect();
     run(&args, "").code
 }
 
 #[test]
 fn the_exit_status_follows_fail_on_and_the_apiservers_watched() {
     let (healthy, incident) = (Traces::healthy(), Traces::incident());
-    for (flags, expected) in [("", 0), ("--fail-on risk", 1), ("--fail-on trap,host-port-collision", 0), ("--expect-apiservers 2", 3)] {
+    for (flags, expected) in [
+        ("", 0),
+        ("--fail-on risk", 1),
+        ("--fail-on trap,host-port-collision", 0),
+        ("--expect-apiservers 2", 3),
+    ] {
         assert_eq!(status(&healthy, flags), expected, "{flags}");
     }
     let cases = [
@@ -52,8 +60,14 @@ fn lines_of(traces: &Traces, node: &str) -> Vec<String> {
 fn no_finding_that_overlaps_a_damaged_line_is_proven() {
     let mut lines = lines_of(&Traces::incident(), "cp3");
     let explain = |lines: &[String]| run(&["explain", "--format", "json"], lines.join("\n"));
-    assert_eq!(explain(&lines).json()["findings"][0]["confidence"], "proven");
-    let at = lines.iter().position(|line| line.contains("endpoint-slice")).unwrap();
+    assert_eq!(
+        explain(&lines).json()["findings"][0]["confidence"],
+        "proven"
+    );
+    let at = lines
+        .iter()
+        .position(|line| line.contains("endpoint-slice"))
+        .unwrap();
     lines[at].truncate(80);
     let run = explain(&lines);
     assert_eq!(run.json()["findings"][0]["confidence"], "likely");
@@ -71,21 +85,38 @@ fn input_past_a_limit_is_refused_within_256_mib() {
     };
     // A gigabyte each, as a thousand members.
     let endless_line = [gzip(start.as_bytes()), gzip(&[b'x'; 1 << 20]).repeat(1000)].concat();
-    let bomb = [gzip(start.as_bytes()), gzip(format!("{}\n", "é".repeat(1 << 19)).as_bytes()).repeat(1000)].concat();
+    let bomb = [
+        gzip(start.as_bytes()),
+        gzip(format!("{}\n", "é".repeat(1 << 19)).as_bytes()).repeat(1000),
+    ]
+    .concat();
     let deep = format!("{start}{}", r#"{"type":"pod","a":"#.repeat(100_000)).into_bytes();
     let path = traces.beside("input");
-    for (bytes, expected) in [(endless_line, "16 MiB"), (gzip(&bomb), "unpacks to more"), (deep, "128 levels")] {
+    for (bytes, expected) in [
+        (endless_line, "16 MiB"),
+        (gzip(&bomb), "unpacks to more"),
+        (deep, "128 levels"),
+    ] {
         fs::write(&path, bytes).unwrap();
         let mut capped = Command::new("sh");
-        capped.args(["-c", r#"ulimit -v 262144 && exec "$0" explain "$1""#, env!("CARGO_BIN_EXE_webhook-tracer")]);
+        capped.args([
+            "-c",
+            r#"ulimit -v 262144 && exec "$0" explain "$1""#,
+            env!("CARGO_BIN_EXE_webhook-tracer"),
+        ]);
         let output = capped.arg(&path).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && said.contains(expected), "{expected}: {said}");
+        assert!(
+            output.status.code() == Some(2) && said.contains(expected),
+            "{expected}: {said}"
+        );
     }
 }
 
 fn findings(paths: &[String]) -> Value {
-    let args = ["explain", "--format", "json"].into_iter().chain(paths.iter().map(String::as_str));
+    let args = ["explain", "--format", "json"]
+        .into_iter()
+        .chain(paths.iter().map(String::as_str));
     run(&args.collect::<Vec<_>>(), "").json()["findings"].take()
 }
 

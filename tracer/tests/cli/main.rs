@@ -1,4 +1,12 @@
 //! Tests that drive the real binary.
 
+mod browser;
 mod check;
+mod errors;
+mod explain;
+mod lab;
+mod reports;
 mod run;
+mod saved;
+mod schema;
+mod synthetic;

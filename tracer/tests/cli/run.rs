@@ -17,7 +17,11 @@ pub fn run(args: &[&str], stdin: impl AsRef<[u8]>) -> Run {
     input.write_all(stdin.as_ref()).unwrap();
     input.rewind().unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_webhook-tracer"));
-    let output = command.args(args).stdin(input).output().unwrap();
+    finish(command.args(args).stdin(input))
+}
+
+pub fn finish(command: &mut Command) -> Run {
+    let output = command.output().unwrap();
     Run {
         code: output.status.code().expect("it was killed"),
         stdout: String::from_utf8(output.stdout).unwrap(),

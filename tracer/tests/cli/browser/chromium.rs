@@ -188,10 +188,12 @@ impl Chromium {
         }
     }
 
-    /// Of the whole page.
-    pub fn screenshot(&mut self, file: &Path) {
-        let mut clip = self.call("Page.getLayoutMetrics", json!({}))["cssContentSize"].take();
-        clip["scale"] = 1.into();
+    /// From the top of the page to the end of an element.
+    pub fn screenshot(&mut self, last: &str, file: &Path) {
+        let clip = self.eval(&format!(
+            "({{ x: 0, y: 0, scale: 1, width: innerWidth,
+                height: Math.ceil(scrollY + document.querySelector({last:?}).getBoundingClientRect().bottom) + 16 }})"
+        ));
         let params = json!({"captureBeyondViewport": true, "clip": clip});
         let image = self.call("Page.captureScreenshot", params);
         fs::write(

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use self::chromium::Chromium;
+use crate::lab;
 use crate::reports::{HOSTILE, explain, hostile_traces};
+use crate::run::run;
 use crate::synthetic::{LENGTH, POLICY, QUOTA, Traces, with_webhooks};
 
 fn page(traces: &Traces) -> PathBuf {
@@ -64,7 +66,7 @@ fn the_incident_is_drawn() {
             ".finding",
             &["address-collision", "from cp3", "Ruled out", "Fix"],
         );
-        assert_shows(browser, ".finding .path .broken", &["Route", "cilium_host"]);
+        assert_shows(browser, ".finding .path .broken", &["Route", "to the pod"]);
         assert_eq!(browser.count("#lanes .mark.failure"), 5);
         let lanes = [
             "cp1",
@@ -254,18 +256,53 @@ fn a_hundred_thousand_connections_make_a_small_page() {
     });
 }
 
-/// Leaves screenshots in target/tmp/screenshots, to look at after a change of style.
+/// The page for traces from the lab, left in target/tmp/report.
+fn recorded_page(name: &str, traces: &[String]) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("report");
+    fs::create_dir_all(&folder).unwrap();
+    let args = ["explain", "--format", "html"].into_iter();
+    let args: Vec<_> = args.chain(traces.iter().map(String::as_str)).collect();
+    let page = folder.join(format!("{name}.html"));
+    fs::write(&page, run(&args, "").stdout).unwrap();
+    page
+}
+
+/// Also takes the picture for the docs.
+#[test]
+#[ignore = "needs Chromium: cargo xtask test"]
+fn the_labs_incident_shows_at_a_glance() {
+    let page = recorded_page("report", &lab::traces("original-incident"));
+    on_page(&page, |browser| {
+        browser.resize(1100, 900);
+        assert_shows(browser, ".finding .path .broken", &["Route", "to the pod"]);
+        assert_shows(
+            browser,
+            "#lanes",
+            &["cp1", "cp2", "cp3", "added to cilium_host", "healed"],
+        );
+        browser.screenshot("#timeline", &page.with_extension("png"));
+        browser.click(".finding [data-finding]");
+        assert_shows(
+            browser,
+            "#details",
+            &["address-collision", "kubelet", "certificate for cp"],
+        );
+        assert_shows(browser, "#slices", &["1 of 1 ready"]);
+        browser.screenshot("footer", &page.with_file_name("selected.png"));
+    });
+}
+
+/// Leaves screenshots beside the pages, to look at after a change of style.
 #[test]
 #[ignore = "needs Chromium: cargo xtask test"]
 fn it_fits_wide_and_narrow_in_light_and_dark() {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("screenshots");
-    fs::create_dir_all(&folder).unwrap();
     for (name, traces) in [
-        ("incident", Traces::incident()),
-        ("healthy", Traces::healthy()),
-        ("troubled", Traces::troubled()),
+        ("incident", lab::traces("original-incident")),
+        ("healthy", lab::traces("healthy-rolling-update")),
+        ("many", vec![lab::FOLDER.into()]),
     ] {
-        on_page(&page(&traces), |browser| {
+        let page = recorded_page(name, &traces);
+        on_page(&page, |browser| {
             let mut backgrounds = Vec::new();
             for (width, scheme) in [
                 (1280, "light"),
@@ -280,7 +317,10 @@ fn it_fits_wide_and_narrow_in_light_and_dark() {
                 let overflow = "document.documentElement.scrollWidth > innerWidth";
                 assert_eq!(browser.eval(overflow), false, "{name} at {width}");
                 backgrounds.push(browser.eval("getComputedStyle(document.body).backgroundColor"));
-                browser.screenshot(&folder.join(format!("{name}-{width}-{scheme}.png")));
+                browser.screenshot(
+                    "footer",
+                    &page.with_file_name(format!("{name}-{width}-{scheme}.png")),
+                );
             }
             assert_ne!(backgrounds[0], backgrounds[1]);
         });
