@@ -2,13 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use super::words::{count, date, distinct, list, period};
+use super::words::{cluster, count, date, distinct, list, period};
 use crate::finding::{Coverage, GapCoverage};
 use crate::trace::{NodeName, Source, Time};
 
 pub struct Line {
     pub label: &'static str,
     pub text: String,
+}
+
+pub fn spans_clusters(coverage: &Coverage) -> bool {
+    distinct(
+        coverage
+            .recordings
+            .iter()
+            .filter_map(|it| it.cluster.as_ref()),
+    )
+    .len()
+        > 1
 }
 
 pub fn lines(coverage: &Coverage) -> Vec<Line> {
@@ -34,8 +45,12 @@ pub fn lines(coverage: &Coverage) -> Vec<Line> {
         }
         add("recorded", text);
     }
+    let several_clusters = spans_clusters(coverage);
     for apiserver in &coverage.apiservers {
-        let who = format!("{}, on {}", apiserver.process, apiserver.node);
+        let mut who = format!("{}, on {}", apiserver.process, apiserver.node);
+        if several_clusters {
+            who += &format!(" in {}", cluster(apiserver.cluster.as_ref()));
+        }
         match apiserver.from {
             _ if !apiserver.judged => add("not judged", format!("{who}: serves another cluster")),
             None => add("not watched", who),

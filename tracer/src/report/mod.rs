@@ -28,7 +28,7 @@ use verdict::Verdict;
 pub use words::count;
 
 use crate::diagnosis::Diagnosis;
-use crate::finding::{Cause, ErrorReading, Finding, Report, Severity};
+use crate::finding::{Cause, ErrorReading, Evidence, EvidenceKind, Finding, Report, Severity};
 use crate::timeline::Timeline;
 
 #[derive(clap::Args)]
@@ -125,6 +125,15 @@ pub fn write(
         scope.narrow(timeline, &mut diagnosis);
         if (view.timeline || args.format == Format::Html) && !timeline.clusters.is_empty() {
             story = Some(Story::of(timeline, &diagnosis, &scope));
+        }
+    }
+    // Two clusters may use the same names.
+    if coverage::spans_clusters(&diagnosis.report.coverage) {
+        for finding in &mut diagnosis.report.findings {
+            let text = format!("in {}", words::cluster(finding.cluster.as_ref()));
+            finding
+                .evidence
+                .push(Evidence::new(EvidenceKind::Scope, text));
         }
     }
     let report = &diagnosis.report;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use crate::finding::{Evidence, Finding, Hidden, Severity};
-use crate::trace::Time;
+use crate::trace::{ClusterId, Time};
 
 /// `1 connection`, `2 connections`
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
@@ -23,6 +23,14 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
     let more = items.len() - SHOWN;
     format!("{} and {more} more", items[..SHOWN].join(", "))
+}
+
+/// The start of a cluster's id, which is enough to tell it from others.
+pub fn cluster(id: Option<&ClusterId>) -> String {
+    match id {
+        Some(id) => format!("cluster {:.8}", id.to_string()),
+        None => "an unknown cluster".into(),
+    }
 }
 
 pub fn date(time: Time) -> String {
@@ -121,7 +129,7 @@ pub fn split(evidence: &Evidence) -> (Option<&str>, &str) {
 }
 
 /// `1 failure, 2 risks`; empty without findings.
-pub fn tally(findings: &[Finding]) -> String {
+pub fn tally<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
     let mut numbers = BTreeMap::<Severity, u64>::new();
     for finding in findings {
         *numbers.entry(finding.severity).or_default() += 1;

@@ -182,6 +182,25 @@ fn narrowing_to_nothing_is_an_error() {
 }
 
 #[test]
+fn findings_of_two_clusters_say_which() {
+    let mut elsewhere = with_webhooks("cp2");
+    elsewhere.collide(POLICY, &[200.0]);
+    let traces = Traces::of([with_webhooks("cp1"), elsewhere]);
+    let file = traces.folder().join("cp2.jsonl");
+    let text = std::fs::read_to_string(&file).unwrap();
+    assert!(!explain(&traces, &[]).stdout.contains("in cluster"));
+    std::fs::write(file, text.replace(r#""one""#, r#""two""#)).unwrap();
+    let text = unwrapped(&explain(&traces, &[]).stdout);
+    for phrase in [
+        "scope in cluster two",
+        "on cp1 in cluster one",
+        "on cp2 in cluster two",
+    ] {
+        assert!(text.contains(phrase), "{text}");
+    }
+}
+
+#[test]
 fn colour_is_for_terminals_that_want_it() {
     let traces = Traces::incident();
     let coloured = |variables: &[(&str, &str)]| {

@@ -105,6 +105,7 @@ impl Page<'_> {
         let lanes = own().map(|series| self.story.lanes[series.lane].name.clone());
         let nodes = finding.observed_from.iter().chain(&finding.culprit_node);
         let nodes = words::distinct(lanes.chain(nodes.map(ToString::to_string)));
+        let marks = own().map(|series| series.outcome.time_of(series.attempts[0]));
         json!({
             "anchor": anchor(finding),
             "cause": finding.cause,
@@ -116,7 +117,7 @@ impl Page<'_> {
             "extent": words::extent(finding),
             "healed": finding.healed_at.map(|time| self.at(time.min(self.story.until))),
             "dated": finding.is_dated(),
-            "at": self.at(finding.first_seen),
+            "at": self.at(marks.fold(finding.first_seen, Time::min)),
             "until": self.at(finding.last_seen.min(self.story.until)),
         })
     }
@@ -203,7 +204,9 @@ impl Page<'_> {
         let mut list = Vec::new();
         for (name, webhook) in services {
             let states: Value = webhook.endpoints.iter().map(|it| self.state(it)).collect();
-            list.push(json!({"name": text(name), "states": states}));
+            list.push(
+                json!({"name": text(name), "states": states, "until": self.at(webhook.until)}),
+            );
         }
         list.into()
     }

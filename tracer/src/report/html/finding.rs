@@ -19,12 +19,19 @@ pub fn section(document: &Document<'_>) -> Markup {
         number if document.all || number <= MOST_UNFOLDED => number,
         _ => 1,
     };
+    let has_timeline = document.story.is_some();
     html! {
         @if !main.is_empty() {
             section #findings {
                 h2 { "Findings" }
-                @for (index, finding) in main.iter().chain(&lesser).enumerate() {
-                    (card(finding, index < unfolded, document.story.is_some()))
+                @for (index, finding) in main.iter().enumerate() {
+                    (card(finding, index < unfolded, has_timeline))
+                }
+                @let others = html! { @for finding in &lesser { (card(finding, false, has_timeline)) } };
+                @if lesser.len() > MOST_UNFOLDED {
+                    details.others { summary { (words::tally(lesser.iter().copied())) } (others) }
+                } @else {
+                    (others)
                 }
             }
         }
@@ -43,8 +50,9 @@ fn card(finding: &Finding, open: bool, has_timeline: bool) -> Markup {
                     span.badge { (finding.severity) } " "
                     span { (finding.cause) " " small title=(confidence) { (finding.confidence) } } " "
                     span.subject { (Inert(words::subject_and_nodes(finding))) }
+                    @if let Some(extent) = words::extent(finding) { " " small.extent { (extent) } }
                 }
-                @if let Some(extent) = words::extent(finding) { small { (extent) } }
+                small.gist aria-hidden="true" { (Inert(&finding.summary)) }
             }
             .body {
                 p.lead { (prose(&finding.summary)) }

@@ -121,7 +121,7 @@ fn header(document: &Document<'_>) -> Markup {
                     a href="#coverage" { "Coverage" }
                 }
             }
-            h1 { (verdict.headline.trim_end_matches('.')) }
+            h1 { (verdict.headline.trim_end_matches('.').replace(". Found", "; found")) }
             @if let Some(story) = &document.story {
                 p.muted {
                     (words::date(story.from)) ", " (words::period(story.from, story.until))

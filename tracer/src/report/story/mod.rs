@@ -14,6 +14,7 @@ use events::Topic;
 pub use narrative::{Entry, narrate};
 
 use super::scope::Scope;
+use super::words;
 use crate::diagnosis::Diagnosis;
 use crate::finding::Report;
 use crate::timeline::{Attempt, Cluster, Timeline};
@@ -51,6 +52,8 @@ pub struct Series<'a> {
 pub struct Webhook {
     pub names: BTreeSet<String>,
     pub endpoints: Vec<EndpointState>,
+    /// When its cluster's recordings end.
+    pub until: Time,
 }
 
 impl<'a> Story<'a> {
@@ -68,7 +71,10 @@ impl<'a> Story<'a> {
             // Two clusters may use the same names, and nothing of theirs may be mixed.
             let suffix = match timeline.clusters.len() {
                 1 => String::new(),
-                _ => format!(" (cluster {})", index + 1),
+                _ => match cluster.id {
+                    Some(_) => format!(" ({})", words::cluster(cluster.id.as_ref())),
+                    None => format!(" (cluster {})", index + 1),
+                },
             };
             let blame = &diagnosis.blame[index];
             story.add_connections(cluster, blame, &diagnosis.report, scope, &suffix);
@@ -132,7 +138,14 @@ impl<'a> Story<'a> {
             .collect();
         for (target, names) in webhooks {
             let endpoints = endpoints::history(cluster, &ObjectName::new(&*target), from, until);
-            (self.webhooks).insert(format!("{target}{suffix}"), Webhook { names, endpoints });
+            (self.webhooks).insert(
+                format!("{target}{suffix}"),
+                Webhook {
+                    names,
+                    endpoints,
+                    until,
+                },
+            );
         }
         for mut event in events::of(cluster, &services) {
             let wanted = event.target.as_ref().is_none_or(|it| scope.has_target(it));

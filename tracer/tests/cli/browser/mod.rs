@@ -204,9 +204,10 @@ fn findings_are_readable_without_javascript() {
         &["cilium_host", "Evidence", "Fix"],
     );
     let second = ".finding:nth-of-type(2)";
-    assert!(!browser.text(second).contains("cilium_host"));
+    assert_shows(&mut browser, second, &["also on cp1's cilium_host"]);
+    assert!(!browser.text(second).contains("dialled"));
     browser.click(&format!("{second} summary"));
-    assert_shows(&mut browser, second, &["cilium_host", "Fix"]);
+    assert_shows(&mut browser, second, &["dialled", "Fix"]);
     assert!(!browser.text("body").contains("Show on the timeline"));
 }
 
@@ -288,6 +289,7 @@ fn the_labs_incident_shows_at_a_glance() {
             &["address-collision", "kubelet", "certificate for cp"],
         );
         assert_shows(browser, "#slices", &["1 of 1 ready"]);
+        assert_shows(browser, "#lanes", &["added to cilium_host"]);
         browser.screenshot("footer", &page.with_file_name("selected.png"));
     });
 }

@@ -23,7 +23,7 @@ const DAY = TICK_STEPS.at(-1);
 const itemsOf = new WeakMap();
 
 function ticks({ from, until }, width) {
-  const least = ((until - from) * (until - from > 10 * SECOND ? 90 : 135)) / width;
+  const least = ((until - from) * (until - from > 10 * SECOND ? 80 : 105)) / width;
   const step = TICK_STEPS.find((step) => step >= least) ?? Math.ceil(least / DAY) * DAY;
   const decimals = step >= SECOND ? 0 : step >= 1e3 ? 3 : 4;
   const found = [];
@@ -163,9 +163,10 @@ function drawChart(lanes, view, selected) {
   const label = ({ at, label }) => {
     const half = (label.length * LETTER) / 2;
     const middle = Math.min(Math.max(x(at), half), width - half);
-    return svg("text", { x: middle, y: 20, "text-anchor": "middle" }, label);
+    const fits = Math.abs(middle - x(at)) < 20;
+    return fits ? svg("text", { x: middle, y: 20, "text-anchor": "middle" }, label) : [];
   };
-  byId("axis").replaceChildren(...scale.ticks.map(label));
+  byId("axis").replaceChildren(...scale.ticks.flatMap(label));
   byId("range").textContent = `${duration(view.until - view.from)} shown, UTC`;
   byId("lanes").replaceChildren(
     ...lanes.flatMap((lane, index) => [

@@ -29,8 +29,8 @@ function zoom(factor, pivot = selected && inView(selected) ? selected.at : view.
 
 const pan = (share) => look(view.from + shown() * share, shown());
 
-function lookAround(from, until) {
-  const room = Math.max((until - from) * 0.25, 5000);
+function lookAround(from, until, leastRoom = 5000) {
+  const room = Math.max((until - from) * 0.25, leastRoom);
   look(from - room, until - from + 2 * room);
 }
 
@@ -75,7 +75,8 @@ function showFinding(anchor) {
   for (const name of FILTERS) byId(name).value = "";
   if (data.findings.length > 1) byId("target").value = finding.target;
   applyFilters();
-  lookAround(finding.at, finding.until);
+  // With what led up to it, and what healed it.
+  lookAround(finding.at, Math.max(finding.until, finding.healed ?? 0), SECOND);
   const own = lanes.flatMap((lane) => lane.items.filter((item) => item.finding === finding));
   select(own.find((item) => item.example) ?? own.at(-1) ?? null);
   byId("timeline").scrollIntoView();
@@ -169,7 +170,9 @@ function start() {
     if (action) ACTIONS[action]();
     if (finding) showFinding(finding);
     const linked = byId(target.closest("a")?.hash.slice(1));
-    if (linked instanceof HTMLDetailsElement) linked.open = true;
+    for (let node = linked; node; node = node.parentElement) {
+      if (node instanceof HTMLDetailsElement) node.open = true;
+    }
   });
   for (const name of FILTERS) byId(name).addEventListener("change", applyFilters);
   addEventListener("resize", draw);

@@ -55,7 +55,7 @@ const findingLanes = data.findings.filter((finding) => finding.dated).map((findi
   items: [{ kind: "finding", tone: `solid ${finding.severity}`, at: finding.at, until: finding.until, finding }],
 }));
 
-const endpointLanes = data.services.map(({ name, states }) => ({
+const endpointLanes = data.services.map(({ name, states, until }) => ({
   group: "Endpoints",
   label: name.slice(name.indexOf("/") + 1),
   note: name.slice(0, name.indexOf("/")),
@@ -64,7 +64,7 @@ const endpointLanes = data.services.map(({ name, states }) => ({
     kind: "endpoints",
     tone: state.ready ? "good" : "risk",
     at: state.at,
-    until: states[index + 1]?.at ?? data.until,
+    until: states[index + 1]?.at ?? until,
     text: state.text,
     target: name,
   })),
