@@ -3,8 +3,10 @@
 //! All keep to one core. Waking another costs more than the hooks do, and would hide them.
 
 use std::{
+    fs,
     io::{Read, Write},
     net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
+    path::{Path, PathBuf},
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -24,6 +26,8 @@ use super::sample::Samples;
 pub const LISTENING: &str = "listening";
 pub const BURSTS: u32 = 5;
 pub const BURST: u32 = 1000;
+/// Round trips that are timed together.
+const TURN: u32 = 200;
 
 /// A client prints one number.
 #[derive(Serialize, Deserialize)]
@@ -40,6 +44,14 @@ pub enum Load {
     },
     /// Sends a ClientHello for `name`, then records to and fro. Prints microseconds for each.
     RoundTrips { to: SocketAddr, name: String },
+    /// The same on two sockets in turns of a few milliseconds, so that the machine's speed cancels out.
+    /// The one to `to` is opened in `cgroup`. Prints how many percent longer it takes.
+    Beside {
+        plain: SocketAddr,
+        to: SocketAddr,
+        name: String,
+        cgroup: PathBuf,
+    },
 }
 
 #[derive(clap::Args)]
@@ -54,7 +66,13 @@ pub fn run(options: &Options) -> Result<()> {
         Load::Echo(port) => return echo(port),
         Load::Connect(to) => connect(to)?,
         Load::Flood { to, rate, seconds } => flood(to, rate, seconds)?,
-        Load::RoundTrips { to, name } => round_trips(to, name)?,
+        Load::RoundTrips { to, name } => time(100, TURN, Duration::ZERO, round_trip(to, &name)?)?,
+        Load::Beside {
+            plain,
+            to,
+            name,
+            cgroup,
+        } => beside(plain, to, &name, &cgroup)?,
     };
     println!("{figure}");
     Ok(())
@@ -124,16 +142,32 @@ fn flood(to: SocketAddr, rate: u32, seconds: u32) -> Result<f64> {
     Ok(made.into())
 }
 
-fn round_trips(to: SocketAddr, name: String) -> Result<f64> {
+fn beside(plain: SocketAddr, to: SocketAddr, name: &str, cgroup: &Path) -> Result<f64> {
+    // A socket stays in the cgroup where it was made.
+    let mut plain = round_trip(plain, name)?;
+    fs::write(cgroup.join("cgroup.procs"), "0")?;
+    let mut other = round_trip(to, name)?;
+    let mut added = Samples::default();
+    for _ in 0..100 {
+        let base = time(1, TURN, Duration::ZERO, &mut plain)?;
+        added
+            .0
+            .push((time(1, TURN, Duration::ZERO, &mut other)? / base - 1.0) * 100.0);
+    }
+    Ok(added.median())
+}
+
+/// Opens a connection, and gives the step that makes one round trip on it.
+fn round_trip(to: SocketAddr, name: &str) -> Result<impl FnMut() -> Result<()> + use<>> {
     let config = ClientConfig::builder_with_provider(crate::lab::crypto())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(RootCertStore::empty())
         .with_no_client_auth();
     let mut hello = Vec::new();
-    ClientConnection::new(Arc::new(config), name.try_into()?)?.write_tls(&mut hello)?;
+    ClientConnection::new(Arc::new(config), name.to_owned().try_into()?)?.write_tls(&mut hello)?;
     let mut socket = TcpStream::connect(to)?;
     socket.set_nodelay(true)?;
-    let mut exchange = |bytes: &mut [u8]| {
+    let mut exchange = move |bytes: &mut [u8]| {
         socket.write_all(bytes)?;
         Ok(socket.read_exact(bytes)?)
     };
@@ -142,5 +176,5 @@ fn round_trips(to: SocketAddr, name: String) -> Result<f64> {
     thread::sleep(Duration::from_millis(300));
     let mut record = [0; 260];
     record[..5].copy_from_slice(&[0x17, 3, 3, 0, 255]);
-    time(100, 200, Duration::ZERO, || exchange(&mut record))
+    Ok(move || exchange(&mut record))
 }

@@ -49,7 +49,7 @@ pub fn connection(rig: &Rig) -> Result<()> {
     ];
     let [a, b, c, d] = peers.map(Watcher::Peer);
     let watchers = [Watcher::Nobody, Watcher::Tracer, a, b, c, d];
-    let [[base, _], [ours, our_cpu], theirs @ ..] = interleave(40, watchers, |watcher| {
+    let [[base, _], [ours, our_cpu], theirs @ ..] = interleave(120, watchers, |watcher| {
         node.sh("conntrack -F")?;
         match watcher {
             Watcher::Nobody => measure(None),
@@ -96,14 +96,27 @@ pub fn round_trip(rig: &Rig) -> Result<()> {
     let node = rig.lab.cp();
     let pooled = webhook.endpoint().address;
     let muted = SocketAddr::new(pooled.ip(), 12379);
-    let _other = rig.echo(node, muted.port())?;
-    let trips = |cgroup, to, name| rig.client(cgroup, &Load::RoundTrips { to, name });
-    let [base, traced] = interleave(30, [false, true], |traced| {
+    let plain = SocketAddr::new(pooled.ip(), 12380);
+    let _others = [rig.echo(node, muted.port())?, rig.echo(node, plain.port())?];
+    let cgroup = node.own_view_of(&node.cgroup().join(CLIENT))?;
+    let added = |to, name| {
+        rig.client(
+            BYSTANDER,
+            &Load::Beside {
+                plain,
+                to,
+                name,
+                cgroup: cgroup.clone(),
+            },
+        )
+    };
+    let [base, traced] = interleave(60, [false, true], |traced| {
         let recorder = traced.then(|| rig.record_client()).transpose()?;
+        let name = webhook.server_name();
         let figures = [
-            trips(CLIENT, pooled, webhook.server_name())?,
-            trips(CLIENT, muted, MUTED_NAME.into())?,
-            trips(BYSTANDER, pooled, webhook.server_name())?,
+            added(pooled, name.clone())?,
+            added(muted, MUTED_NAME.into())?,
+            rig.client(BYSTANDER, &Load::RoundTrips { to: plain, name })?,
         ];
         if let Some(recorder) = recorder {
             let trace = std::fs::read_to_string(recorder.output())?;
@@ -115,14 +128,19 @@ pub fn round_trip(rig: &Rig) -> Result<()> {
     })?;
     show(
         "untraced loopback round trip, µs",
-        format!("{:.2}", base[0]),
+        format!("{:.2}", base[2]),
     );
-    let added = |index: usize| traced[index].paired(&base[index], |a, b| (a / b - 1.0) * 100.0);
+    show(
+        "another pod's while recording, µs",
+        format!("{:.2}", traced[2]),
+    );
+    show("between two untraced sockets, %", &base[0]);
     for (index, socket) in ["a pooled socket", "a muted socket"]
         .into_iter()
         .enumerate()
     {
-        let added = added(index);
+        // Less what two untraced sockets differ by.
+        let added = traced[index].paired(&base[index], |a, b| a - b);
         judge(
             format!("added on {socket}, %"),
             &added,
@@ -130,7 +148,6 @@ pub fn round_trip(rig: &Rig) -> Result<()> {
             added.median() <= 4.0,
         );
     }
-    show("added on another pod's socket, %", added(2));
     Ok(())
 }
 

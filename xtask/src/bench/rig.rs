@@ -60,23 +60,15 @@ impl<'a> Rig<'a> {
     }
 
     pub fn record_client(&self) -> Result<Recorder> {
-        let cgroup = self.cgroup_path(CLIENT);
-        self.start(self.record_command()?.args(["--cgroup", &cgroup]))
+        let node = self.lab.cp();
+        let cgroup = node.own_view_of(&node.cgroup().join(CLIENT))?;
+        self.start(self.record_command()?.arg("--cgroup").arg(cgroup))
     }
 
     fn start(&self, record: &mut Command) -> Result<Recorder> {
         let mut recorder = self.lab.start_recorder(self.lab.cp(), record)?;
         recorder.await_ready()?;
         Ok(recorder)
-    }
-
-    /// As the node sees it.
-    pub fn cgroup_path(&self, cgroup: &str) -> String {
-        let hybrid = self.lab.cp().path("/sys/fs/cgroup/unified").exists();
-        format!(
-            "/sys/fs/cgroup/{}{cgroup}",
-            if hybrid { "unified/" } else { "" }
-        )
     }
 
     /// A webhook on the apiserver's own node, with an echo server in its pod's place.

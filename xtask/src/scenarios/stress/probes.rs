@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 
 use super::{connections_to, still_records};
@@ -23,11 +23,10 @@ pub fn failure_storm(lab: &Lab) -> Result<()> {
     let start = Instant::now();
     undisturbed(&incident.twin, || {
         (0..FAILURES).try_for_each(|_| {
-            ensure!(
-                matches!(webhook.call()?, Outcome::Failed(_)),
-                "a call passed"
-            );
-            Ok(())
+            let Outcome::Failed(error) = webhook.call()? else {
+                bail!("a call passed");
+            };
+            lab.keep_error(&error)
         })
     })?;
     incident.recorder.settle()?;
