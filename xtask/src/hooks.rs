@@ -88,6 +88,14 @@ pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {
     tally.count("hooks-dropped-here", || rig.dropped_here());
     tally.count("hooks-lookup", || rig.lookup());
     tally.count("hooks-large-getsockopt", || rig.large_getsockopt());
+    tally.count("hooks-debug-log", || {
+        let log = rig.recorder.daemon.log();
+        ensure!(
+            log.contains("following socket"),
+            "the programs' own messages are missing:\n{log}"
+        );
+        Ok(())
+    });
     tally.count("hooks-no-gap", || rig.ends_without_gap());
     Ok(())
 }
@@ -117,6 +125,7 @@ impl Rig {
         let kubeconfig = Cluster::new("absent", 6443, &lab.near)?.admin_kubeconfig(&lab.near)?;
         let mut record = tracer("record");
         record
+            .env("WEBHOOK_TRACER_LOG", "webhook_tracer=info,hooks=debug")
             .arg("--kubeconfig")
             .arg(kubeconfig)
             .args(["--node-name", "near", "--cgroup"]);

@@ -1,4 +1,7 @@
-//! The recorder in awkward conditions: copied while it writes, short of room, or without a probe.
+//! The recorder in awkward conditions: copied while it writes, short of room, outliving its cluster,
+//! or without a probe.
+
+use std::fs;
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
@@ -9,12 +12,14 @@ use super::{
     incident::{Ended, Incident},
     misroute::{collide, kubelet_answered},
 };
-use crate::lab::{Lab, Outcome, Spec, Webhook};
+use crate::lab::{Cluster, Extras, Lab, Outcome, Spec, Trace, Webhook, tracer};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("copied-in-mid-fault", copied_in_mid_fault),
         Scenario::new("full-maps-and-ring", full_maps_and_ring),
+        Scenario::new("rotation", rotation),
+        Scenario::new("cluster-replaced", cluster_replaced),
         Scenario::new("undetermined", undetermined),
     ]
 }
@@ -68,6 +73,84 @@ fn full_maps_and_ring(lab: &Lab) -> Result<()> {
         .any(|gap| gap["count"].as_u64() > Some(0));
     ensure!(counted, "the trace should count what was lost");
     trace.explain()?.no_failure()
+}
+
+/// Healthy calls fill the budget twice over. The segment with the finding stays, and each can be read alone.
+fn rotation(lab: &Lab) -> Result<()> {
+    const BUDGET: u64 = 200 << 10;
+    let (cp, webhook) = (lab.cp(), Webhook::install(lab, Spec::DEFAULT)?);
+    let folder = cp.dir().join("rotated");
+    let flags = [
+        format!("--output={}/", folder.display()),
+        format!("--disk-budget={BUDGET}"),
+    ];
+    let mut recorder = lab.record_on(cp, &[&flags[0], &flags[1], "--segment-size=40Ki"])?;
+    let fault = collide(cp, &webhook)?;
+    webhook.fails_with(&kubelet_answered(cp, &webhook))?;
+    recorder.daemon.until_logged("address-collision")?;
+    fault.heal()?;
+    webhook.recovers()?;
+    recorder.daemon.until_logged("healed")?;
+    while recorder.output().metadata()?.len() < 2 * BUDGET {
+        webhook.passes()?;
+    }
+    recorder.stop()?;
+
+    let mut segments = fs::read_dir(&folder)?
+        .map(|it| Ok(it?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    segments.retain(|path| path.extension().is_some_and(|it| it == "jsonl"));
+    segments.sort();
+    let (mut bytes, mut numbers) = (0, Vec::new());
+    for (index, path) in segments.into_iter().enumerate() {
+        bytes += path.metadata()?.len();
+        let segment = Trace::new(path);
+        numbers.extend(segment.records("header")?[0]["segment"].as_u64());
+        let verdict = segment.explain()?;
+        if index == 0 {
+            verdict.failure("address-collision")?.proven()?;
+        } else {
+            verdict.healthy()?;
+        }
+    }
+    ensure!(
+        bytes <= BUDGET && numbers.len() > 2 && numbers[1] > 1,
+        "segments {numbers:?} are left, with {bytes} bytes"
+    );
+    Ok(())
+}
+
+/// A pipeline destroys its cluster and makes another, with the kubeconfig in the same place.
+fn cluster_replaced(lab: &Lab) -> Result<()> {
+    let (cp, webhook) = (lab.cp(), Webhook::install(lab, Spec::DEFAULT)?);
+    let kubeconfig = cp.write("current.conf", fs::read(lab.kubeconfig(cp)?)?)?;
+    let mut recorder =
+        lab.start_recorder(cp, tracer("record").arg("--kubeconfig").arg(&kubeconfig))?;
+    recorder.await_ready()?;
+    webhook.passes()?;
+    lab.stop_apiservers();
+    let next = Cluster::new("next", 6445, cp)?;
+    let _apiserver = next.start_apiserver(cp, &Extras::default())?;
+    fs::rename(next.admin_kubeconfig(cp)?, &kubeconfig)?;
+    recorder.until("the second cluster's state", |trace| {
+        let slices = trace.records("endpoint-slice")?;
+        Ok(slices
+            .iter()
+            .any(|it| it["object"]["ports"][0]["port"] == 6445))
+    })?;
+    let verdict = recorder.stop()?.explain()?;
+    let coverage = &verdict.json["coverage"];
+    let watched = coverage["apiservers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|it| it["judged"] == true);
+    let watched: Vec<_> = watched.filter_map(|it| it["cluster"].as_str()).collect();
+    ensure!(
+        matches!(watched[..], [first, second] if first != second) && coverage["connections"] == 1,
+        "each cluster had one apiserver, and the first made one connection: {coverage:#}"
+    );
+    verdict.healthy()
 }
 
 /// With no probe nobody saw the certificate: a misdelivery and a bad certificate look alike.
