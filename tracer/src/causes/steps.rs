@@ -249,7 +249,12 @@ fn outcome(case: &Case<'_>) -> Option<Evidence> {
                 "the reply's end arrived, but {missing} bytes before it did not within {waited}"
             )
         }
-        Some(Fault::Unanswered | Fault::PerhapsUnanswered | Fault::Cancelled) => {
+        Some(Fault::PerhapsUnanswered) => {
+            format!(
+                "some data came after the request, but the apiserver gave the connection up after {waited}"
+            )
+        }
+        Some(Fault::Unanswered | Fault::Cancelled) => {
             format!(
                 "the request was acknowledged, and unanswered when the apiserver gave up after {waited}"
             )

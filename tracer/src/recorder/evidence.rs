@@ -171,8 +171,14 @@ impl Evidence {
                 .clone()
                 .or_else(|| Some(target.host()).filter(|host| host.parse::<IpAddr>().is_err()));
             let greeting = shape.greeting;
+            let stalled = shape.fault.is_some_and(Fault::is_wait);
+            let run = if stalled {
+                probe::run_by_size
+            } else {
+                probe::run
+            };
             self.probes.extend(site.stack.spawn("probe", move || {
-                let probe = probe::run(node, id, wire, sni);
+                let probe = run(node, id, wire, sni);
                 facts.send(Record::Probe(Probe { greeting, ..probe }))
             }));
         }

@@ -3,7 +3,7 @@
 //! It sends no request and no credentials, so there is nothing to protect and it trusts anybody.
 
 use std::io::{self, ErrorKind};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme};
+use socket2::{Domain, Socket, Type};
 
 use super::inspector::Inspector;
 use crate::trace::{
@@ -20,10 +21,72 @@ use crate::trace::{
 /// For the whole probe, however the server drags it out.
 pub const TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_CHAIN: usize = 5;
+/// Segments of this size cross any link.
+const SMALL_SEGMENT: u32 = 536;
+/// For the second handshake, with a server that has just shown that it answers.
+const SECOND_TIMEOUT: Duration = Duration::from_millis(800);
+/// Protocol names of 255 bytes that make a ClientHello fill a segment even of a jumbo frame.
+const PADDING: u8 = 36;
+
+/// How large a handshake's segments are.
+#[derive(Clone, Copy, PartialEq)]
+enum Size {
+    Small,
+    Natural,
+    Large,
+}
 
 /// Must be called inside the apiserver's network namespace.
 pub fn run(node: NodeName, connection: ConnectionId, target: Wire, sni: Option<String>) -> Probe {
-    let deadline = Instant::now() + TIMEOUT;
+    attempt(node, connection, target, sni, Size::Natural)
+}
+
+/// For a connection that stalled: a handshake in small segments and, if that passes, one in full ones.
+pub fn run_by_size(
+    node: NodeName,
+    connection: ConnectionId,
+    target: Wire,
+    sni: Option<String>,
+) -> Probe {
+    let mut small = attempt(
+        node.clone(),
+        connection.clone(),
+        target,
+        sni.clone(),
+        Size::Small,
+    );
+    if small.result == ProbeResult::Certificate {
+        small.large_passed = match attempt(node, connection, target, sni, Size::Large).result {
+            ProbeResult::Silent | ProbeResult::Stalled => Some(false),
+            ProbeResult::NotConnected => None,
+            _ => Some(true),
+        };
+    }
+    small
+}
+
+fn connect(target: SocketAddr, size: Size, timeout: Duration) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(target), Type::STREAM, None)?;
+    if size == Size::Small {
+        socket.set_tcp_mss(SMALL_SEGMENT)?;
+    }
+    socket.connect_timeout(&target.into(), timeout)?;
+    Ok(socket.into())
+}
+
+fn attempt(
+    node: NodeName,
+    connection: ConnectionId,
+    target: Wire,
+    sni: Option<String>,
+    size: Size,
+) -> Probe {
+    let timeout = if size == Size::Large {
+        SECOND_TIMEOUT
+    } else {
+        TIMEOUT
+    };
+    let deadline = Instant::now() + timeout;
     let mut inspector = Inspector::new();
     let mut probe = Probe {
         time: Time::now(),
@@ -39,14 +102,15 @@ pub fn run(node: NodeName, connection: ConnectionId, target: Wire, sni: Option<S
         result: ProbeResult::NotConnected,
         chain: Vec::new(),
         error: None,
+        large_passed: None,
     };
-    let outcome = TcpStream::connect_timeout(&target, TIMEOUT).and_then(|mut stream| {
+    let outcome = connect(*target, size, timeout).and_then(|mut stream| {
         // A socket load balancer may have changed the peer, and NAT the packets.
         let peer = stream.peer_addr()?;
         let translated = inspector.translations.lookup(stream.local_addr()?, peer);
         probe.rewritten_to = Some(translated.map_or(peer, |entry| entry.destination))
             .filter(|real| *real != *target);
-        handshake(&mut stream, deadline, &mut probe)
+        handshake(&mut stream, size, deadline, &mut probe)
     });
     probe.error = outcome.err().map(|error| error.to_string());
     probe
@@ -60,14 +124,23 @@ pub fn crypto() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn handshake(stream: &mut TcpStream, deadline: Instant, probe: &mut Probe) -> io::Result<()> {
+fn handshake(
+    stream: &mut TcpStream,
+    size: Size,
+    deadline: Instant,
+    probe: &mut Probe,
+) -> io::Result<()> {
     let collector = Arc::new(Collector::default());
-    let config = ClientConfig::builder_with_provider(crypto())
+    let mut config = ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .dangerous()
         .with_custom_certificate_verifier(collector.clone())
         .with_no_client_auth();
+    if size == Size::Large {
+        let padding = (0..PADDING).map(|number| format!("{number:x<255}").into_bytes());
+        config.alpn_protocols = [b"http/1.1".to_vec()].into_iter().chain(padding).collect();
+    }
     let name = probe
         .sni
         .clone()

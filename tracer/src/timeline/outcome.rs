@@ -59,11 +59,10 @@ pub enum Fault {
     HandshakeStalled {
         missing: u32,
     },
-    /// Data was not acknowledged. `passed` is the largest burst that had been.
+    /// Data was not acknowledged. `heard`: segments came from the peer meanwhile.
     Unacknowledged {
         bytes: u32,
         heard: bool,
-        passed: u32,
         mss: u32,
     },
     /// A request was acknowledged and not answered.
@@ -72,7 +71,7 @@ pub enum Fault {
     ReplyIncomplete {
         missing: u32,
     },
-    /// A request was unanswered, if the one small burst that followed it was session tickets.
+    /// The apiserver gave up on a request after something had come: session tickets, or half a reply.
     PerhapsUnanswered,
     /// The apiserver cancelled an unanswered HTTP/2 call.
     Cancelled,
@@ -163,6 +162,13 @@ impl Outcome {
         reader.read();
         reader.outcome
     }
+}
+
+/// The apiserver keeps an idle connection for 90 seconds. When it closes one a whole number of
+/// seconds after a request, and 30 at most, that is `timeoutSeconds` running out.
+fn is_a_timeout(wait: Span) -> bool {
+    let millis = wait.micros() / 1000 + 100;
+    (1000..31_000).contains(&millis) && millis % 1000 < 250
 }
 
 struct Reader<'a> {
@@ -329,7 +335,6 @@ impl Reader<'_> {
         };
         let mut pending: Option<Span> = None;
         let mut asked = None;
-        let mut last_reply = 0;
         for (index, burst) in bursts.iter().enumerate() {
             if is_request(burst) {
                 pending = pending.or(Some(burst.at_us));
@@ -348,7 +353,6 @@ impl Reader<'_> {
                     burst.at_us,
                 ));
                 self.outcome.progress = Progress::Served;
-                last_reply = index;
             }
         }
         if it.bursts_omitted > 0 {
@@ -381,13 +385,16 @@ impl Reader<'_> {
                 missing => Fault::ReplyIncomplete { missing },
             };
             self.silence(since, waiting, Fault::ClosedMidCall { reset });
-        } else if Some(last_reply) == first_inbound && !it.h2 && self.peer_left().is_none() {
+        } else if !it.h2 && self.peer_left().is_none() {
             let goodbye = after
                 .iter()
                 .find(|burst| (1..=ALERT).contains(&burst.sent))?;
-            let prompt = bursts[last_reply].at_us - bursts[0].at_us < Span::from_millis(100);
-            if prompt
-                && bursts[last_reply].record.map(u32::from) == Some(bursts[last_reply].received)
+            // The first call's clock starts before the dial.
+            let starts = [Some(since), (self.outcome.calls <= 1).then_some(Span::ZERO)];
+            if starts
+                .into_iter()
+                .flatten()
+                .any(|start| is_a_timeout(goodbye.at_us - start))
             {
                 self.fault(Fault::PerhapsUnanswered, since, goodbye.at_us);
             }
@@ -438,12 +445,10 @@ impl Reader<'_> {
         let stall = it.stall.filter(|stall| {
             stall.at_us + Span::from_millis(100) >= since && stall.bytes > CONTROL
         })?;
-        let earlier = it.exchange.iter().filter(|burst| burst.at_us < since);
         (stall.ended_us.unwrap_or(self.end) - stall.at_us >= NOTICEABLE).then(|| {
             Fault::Unacknowledged {
                 bytes: stall.bytes,
                 heard: stall.heard > 0,
-                passed: earlier.map(|burst| burst.sent).max().unwrap_or(0),
                 mss: it.mss.unwrap_or(0),
             }
         })

@@ -33,6 +33,10 @@ pub struct Probe {
     pub chain: Vec<Certificate>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
+    /// After a stall this probe keeps to small segments. This says whether a second one, in full
+    /// segments, was answered too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub large_passed: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -11,6 +11,8 @@ mod dataplane;
 mod names;
 mod node;
 mod recording;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use address::*;

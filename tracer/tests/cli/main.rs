@@ -5,6 +5,7 @@ mod check;
 mod errors;
 mod explain;
 mod lab;
+mod recorded;
 mod reports;
 mod run;
 mod saved;

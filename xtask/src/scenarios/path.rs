@@ -21,6 +21,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("dropped-beyond-ipv6", |lab| dropped_beyond(lab, Family::V6)).full_only(),
         Scenario::new("rejected-beyond", rejected_beyond),
         Scenario::new("mtu-blackhole-handshake", mtu_blackhole_in_handshake),
+        Scenario::new("mtu-blackhole-reply", mtu_blackhole_in_reply),
         Scenario::new("mtu-blackhole-request", mtu_blackhole_in_request),
     ]
 }
@@ -165,4 +166,20 @@ fn mtu_blackhole_in_request(lab: &Lab) -> Result<()> {
     incident
         .end()?
         .blames("mtu-blackhole", |finding| finding.mentions("MTU"))
+}
+
+/// The server's answer is lost whole, so the apiserver sees just what a frozen server would show.
+fn mtu_blackhole_in_reply(lab: &Lab) -> Result<()> {
+    let mut incident = Incident::begin(lab, IMPATIENT)?;
+    let (cp, pod) = (lab.cp().addresses.v4, &incident.webhook.pod);
+    // Without offload, the filter sees the segments as a link would.
+    let fault = pod.stage(
+        &format!("ip link set eth0 gso_max_segs 1; iptables -I OUTPUT -d {cp} -m length --length 640: -j DROP"),
+        "iptables -D OUTPUT 1",
+    )?;
+    incident.fails_with(TIMED_OUT)?;
+    fault.heal()?;
+    incident
+        .end()?
+        .blames("mtu-blackhole", |finding| finding.proven())
 }

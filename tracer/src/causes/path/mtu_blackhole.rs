@@ -1,69 +1,46 @@
 //! `mtu-blackhole`: small segments pass and large ones never arrive.
 //!
 //! Loss alone is `dropped`. It takes something small that did pass at the same time: the peer's
-//! acknowledgement of a write's short tail, the tail of its own reply, or the probe's short hello.
+//! acknowledgement of a write's short tail, the tail of its own reply, or a probe in small segments.
 
 use crate::causes::Verdict;
 use crate::causes::case::Case;
 use crate::finding::{Cause, Evidence, EvidenceKind};
-use crate::timeline::{Fault, Progress};
-use crate::trace::ProbeResult;
+use crate::timeline::Fault;
 
 /// Any link carries this much.
 const SMALL: u32 = 536;
 
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
-    let probe = case.probe.map(|it| it.result);
-    let probe_passed = matches!(probe, Some(ProbeResult::Certificate | ProbeResult::Stalled));
-    let by_probe = "a probe with a short ClientHello got an answer on the same path".to_owned();
-    let (direction, contrast, proven) = match case.fault? {
-        Fault::Unacknowledged {
-            bytes,
-            heard,
-            passed,
-            mss,
-        } if bytes > SMALL && (heard || (probe_passed && bytes > passed)) => {
-            let size = if mss > 0 {
-                format!("segments of up to {} bytes were lost", mss.min(bytes))
-            } else {
-                "large segments were lost".into()
-            };
-            let contrast = if heard {
-                "small ones still came from the peer".into()
-            } else {
-                by_probe
-            };
+    let large_passed = case.probe.and_then(|it| it.large_passed);
+    let by_probe = (large_passed == Some(false)).then(|| {
+        "on the same path, a probe in small segments was answered and one in full segments was not".to_owned()
+    });
+    let (direction, by_hooks, proven) = match case.fault? {
+        Fault::Unacknowledged { bytes, heard, mss } if bytes > SMALL => {
+            let size = if mss > 0 { mss.min(bytes) } else { bytes };
+            let text = format!(
+                "segments of up to {size} bytes were lost, while small ones still came from the peer"
+            );
             (
                 "to",
-                format!("{size}, while {contrast}"),
-                heard && probe_passed,
-            )
-        }
-        Fault::HandshakeStalled { missing } | Fault::ReplyIncomplete { missing }
-            if missing > SMALL =>
-        {
-            (
-                "from",
-                format!(
-                    "the short end of the server's answer arrived, and the {missing} bytes before it never did"
-                ),
-                true,
-            )
-        }
-        // The probe's smaller key share draws a smaller answer.
-        Fault::HandshakeStalled { .. }
-            if probe_passed
-                && case.shape.progress < Progress::Secured
-                && case.probe?.connection == case.attempt.id =>
-        {
-            (
-                "from",
-                format!("the server's answer to the apiserver never came, while {by_probe}"),
+                (heard && large_passed != Some(true)).then_some(text),
                 false,
             )
         }
+        Fault::HandshakeStalled { missing } | Fault::ReplyIncomplete { missing } => {
+            let text = format!(
+                "the short end of the server's answer arrived, and the {missing} bytes before it never did"
+            );
+            ("from", (missing > SMALL).then_some(text), true)
+        }
         _ => return None,
     };
+    let proven = proven || by_probe.is_some();
+    let contrasts = Vec::from_iter(by_hooks.into_iter().chain(by_probe));
+    if contrasts.is_empty() {
+        return None;
+    }
     let to = case.destination()?;
     let device = case
         .shape
@@ -79,7 +56,11 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     );
     let verdict = Verdict::new(Cause::MtuBlackhole, summary, fix)
         .proven_if(proven)
-        .showing([Evidence::new(EvidenceKind::Outcome, contrast)]);
+        .showing(
+            contrasts
+                .into_iter()
+                .map(|text| Evidence::new(EvidenceKind::Outcome, text)),
+        );
     Some(match direction {
         "to" => verdict.ruling_out(
             Cause::SlowWebhook,

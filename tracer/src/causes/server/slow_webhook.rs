@@ -27,7 +27,7 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let verdict = match case.fault? {
         fault @ (Fault::Unanswered | Fault::PerhapsUnanswered | Fault::Cancelled) => Verdict::new(
             Cause::SlowWebhook,
-            format!("The request reached {}, which did not answer within {limit}.", server(case)),
+            format!("The request reached {}, which gave no complete answer within {limit}.", server(case)),
             format!("See what its handler waits for, such as the API or DNS, and whether it is short of CPU.{raise}"),
         )
         .proven_if(fault != Fault::PerhapsUnanswered && !case.call.hooks.is_empty())
