@@ -329,6 +329,7 @@ fn path(case: &Case<'_>, verdict: &Verdict) -> Vec<Hop> {
         (Some(node), Cause::ForeignRewrite) if node != case.node => {
             format!("{value}, rewritten on {node}")
         }
+        _ if case.is_local() => format!("delivered to {} itself", case.node),
         _ => value,
     });
     let pod = case.endpoint().and_then(|it| it.endpoint.pod.as_ref());
@@ -336,14 +337,19 @@ fn path(case: &Case<'_>, verdict: &Verdict) -> Vec<Hop> {
         .fault
         .filter(|_| case.failed_to_connect())
         .map(|it| format!("nobody: {}", it.label()));
+    let called = match (&case.call.target, &shape.proxy) {
+        (Some(target), Some(_)) => super::words::host_and_port(target),
+        _ => format!("{} dials {asked}", case.node),
+    };
     let stages = [
         (
             Stage::Apiserver,
-            case.call
-                .target
-                .as_ref()
-                .map_or("a webhook".into(), super::words::host_and_port),
-            Some(format!("{asked}, from {}", case.node)),
+            called.clone(),
+            Some(if shape.proxy.is_some() {
+                format!("the proxy {asked}")
+            } else {
+                called
+            }),
         ),
         (
             Stage::Balancer,

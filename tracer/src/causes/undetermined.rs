@@ -47,7 +47,7 @@ pub(super) fn translation(case: &Case<'_>) -> Option<Verdict> {
 
 pub(super) fn verdict(case: &Case<'_>) -> Verdict {
     let node = case.node;
-    let with_error = "Give the apiserver's error with --error or --log.";
+    let with_error = "Read the apiserver's error beside this.";
     let verdict = match case.fault {
         _ if case.call.target.is_none() => undetermined(
             "A connection to a ClusterIP failed while the API was not being watched, so its webhook and endpoints are unknown.",
@@ -60,6 +60,12 @@ pub(super) fn verdict(case: &Case<'_>) -> Verdict {
             format!(
                 "{with_error} \"operation not permitted\" means a socket load balancer with no backend."
             ),
+        ),
+        Some(Fault::SynUnanswered { .. }) => undetermined(
+            format!(
+                "The SYNs did not leave {node}, and its rules could not be read. A filter, or no route to the endpoint, would do that."
+            ),
+            format!("Look at {node}'s firewall, and at its route to the pod."),
         ),
         Some(Fault::Rejected { .. }) => undetermined(
             "The SYN drew an ICMP error that was not recorded. A firewall's reject and a router's \"unreachable\" both give this error.",

@@ -74,11 +74,6 @@ impl NodeState {
         Listener::serving(self.listeners_at(time), address)
     }
 
-    pub fn programs_at(&self, apiserver: &ApiserverId, time: Time) -> Option<&Programs> {
-        let history = self.programs.get(apiserver)?;
-        latest(history, time, |programs| programs.time).or(history.first())
-    }
-
     pub fn readings(&self, direction: Direction, destination: SocketAddr) -> &[Dataplane] {
         self.dataplane
             .get(&(direction, destination))

@@ -202,7 +202,8 @@ fn less_evidence_gives_less_certainty_and_never_another_cause() {
             let report = without(name, types);
             assert!(
                 report.causes("failure").iter().all(allowed),
-                "{name} without {types:?}: {report}"
+                "{name} without {types:?}: {:?}",
+                report.causes("failure")
             );
         }
     }

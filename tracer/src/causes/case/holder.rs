@@ -50,9 +50,12 @@ impl Holder<'_> {
         let (kind, node) = (EvidenceKind::Node, &self.node);
         match &self.place {
             Place::Recorded(held) => {
-                let until = held.until.map(|end| format!(", until {}", end.clock()));
-                let (since, until) = (held.since.clock(), until.unwrap_or_default());
-                let remark = format!("on {node}'s {} since {since}{until}", held.interface);
+                let since = held.since.clock();
+                let when = match held.until {
+                    Some(end) => format!("since {since}, for {}", end - held.since),
+                    None => format!("since {since}"),
+                };
+                let remark = format!("on {node}'s {} {when}", held.interface);
                 Evidence::about(kind, held.address, remark).at(held.since)
             }
             Place::Router => {

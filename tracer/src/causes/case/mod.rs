@@ -19,8 +19,10 @@ use std::net::SocketAddr;
 use crate::timeline::{Attempt, Backend, Cluster, Fault, NodeState, Progress, Shape};
 use crate::trace::{
     ApiserverSettings, Certificate, NodeName, ObjectName, Pod, Probe, Program, Programs, RouteKind,
-    Time,
+    Span, Time,
 };
+
+const NEXT_LIST: Span = Span::from_millis(1200);
 
 pub struct Case<'a> {
     pub cluster: &'a Cluster,
@@ -79,16 +81,34 @@ impl<'a> Case<'a> {
         Some(&apiserver.settings)
     }
 
-    pub fn programs(&self) -> Option<&'a Programs> {
-        self.state()?.programs_at(&self.shape.apiserver, self.time)
+    /// Programs are listed every few seconds, and at a failure, so the next list is the nearer one.
+    fn programs(&self, part: fn(&Programs) -> &Vec<Program>) -> Vec<&'a Program> {
+        let history = self
+            .state()
+            .and_then(|it| it.programs.get(&self.shape.apiserver));
+        let history = history.map_or(&[][..], Vec::as_slice);
+        let (before, after) = history.split_at(history.partition_point(|it| it.time <= self.time));
+        let next = after.first().filter(|it| it.time - self.time <= NEXT_LIST);
+        let ipv6 = self.shape.asked_for().is_some_and(|it| it.is_ipv6());
+        let applies = |it: &&Program| {
+            it.hook.ends_with('6') == ipv6 && it.loaded.is_none_or(|at| at <= self.time)
+        };
+        let of = |list: Option<&'a Programs>| {
+            Vec::from_iter(list.into_iter().flat_map(part).filter(applies))
+        };
+        // Programs that are newer than the connection have replaced those that ran for it.
+        let replaced = next.is_some_and(|it| !part(it).is_empty()) && of(next).is_empty();
+        of(next.filter(|_| !replaced).or(before.last()))
     }
 
     /// Other people's connect programs that ran for this connection.
     pub fn programs_on_path(&self) -> Vec<&'a Program> {
-        let ipv6 = self.shape.asked_for().is_some_and(|it| it.is_ipv6());
-        let all = self.programs().into_iter().flat_map(|it| &it.on_path);
-        all.filter(|program| program.hook.ends_with('6') == ipv6)
-            .collect()
+        self.programs(|it| &it.on_path)
+    }
+
+    /// Socket load balancers that did not.
+    pub fn programs_elsewhere(&self) -> Vec<&'a Program> {
+        self.programs(|it| &it.elsewhere)
     }
 
     /// The furthest address that the connection is known to have had.

@@ -121,8 +121,9 @@ fn missing_entry(case: &Case<'_>) -> Option<Verdict> {
     let on_path = case.programs_on_path();
     let balanced = on_path.iter().any(|it| it.is_balancer());
     let misplaced = case
-        .programs()
-        .and_then(|it| it.elsewhere.first())
+        .programs_elsewhere()
+        .into_iter()
+        .next()
         .filter(|_| !balanced);
     let verdict = if let Some(map) = readings
         .balancers()

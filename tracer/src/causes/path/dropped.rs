@@ -15,7 +15,10 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let to = case.destination()?;
     let verdict = match case.fault? {
         Fault::SynUnanswered { .. } | Fault::Rejected { .. } if case.was_held_back() || case.is_local() => {
-            return Some(here(case, case.readings.only_target().unwrap_or(to)));
+            // Behind NAT, a missing route holds a SYN back as silently as a filter does.
+            let read = case.readings.netfilter().next().is_some();
+            let is_filter = read || !is_silent(case) || !case.is_untranslated();
+            return is_filter.then(|| here(case, case.readings.only_target().unwrap_or(to)));
         }
         Fault::SynUnanswered { .. } | Fault::Rejected { .. } | Fault::Refused => beyond(case, to)?,
         Fault::Unacknowledged { bytes, .. } => Verdict::new(

@@ -180,10 +180,11 @@ pub async fn cluster_id(client: &Client) -> Result<ClusterId, ApiError> {
     }
     #[derive(Deserialize)]
     struct Uid {
-        uid: ClusterId,
+        uid: String,
     }
     let body = get(client, "/api/v1/namespaces/kube-system", IDENTIFY_TIMEOUT).await?;
-    Ok(serde_json::from_slice::<Namespace>(&body)?.metadata.uid)
+    let namespace: Namespace = serde_json::from_slice(&body)?;
+    Ok(ClusterId::new(namespace.metadata.uid))
 }
 
 /// The ranges of ClusterIPs.
