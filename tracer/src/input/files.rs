@@ -12,6 +12,7 @@ use walkdir::WalkDir;
 
 use super::meter::{Bomb, Meter};
 use super::{MAX_LINE, Refusal};
+use crate::report::Inert;
 
 /// Layers of gzip and tar around one file. A rotated log in a `.tgz` in a `.tgz` has five.
 const MAX_LAYERS: usize = 8;
@@ -57,7 +58,10 @@ impl fmt::Display for Origin {
             return f.write_str("standard input");
         }
         // Names come out of archives, and end up on terminals.
-        f.write_str(&self.path.to_string_lossy().replace(char::is_control, "?"))
+        match self.path.strip_prefix("-") {
+            Ok(member) => write!(f, "{} in standard input", Inert(member.display())),
+            Err(_) => Inert(self.path.display()).fmt(f),
+        }
     }
 }
 

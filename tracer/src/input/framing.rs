@@ -4,6 +4,7 @@
 use std::borrow::Cow;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::parse::record_start;
 use crate::trace::Time;
@@ -83,6 +84,28 @@ pub fn unframe(line: &[u8]) -> Frame<'_> {
     }
     frame.text = Cow::Borrowed(rest);
     frame
+}
+
+/// The objects of a JSON array that is all on one line, as from `jq -sc`. Any other line is itself.
+pub fn entries(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_array = line.starts_with(b"[{") && line.ends_with(b"]");
+    let mut rest = Some(if is_array {
+        &line[1..line.len() - 1]
+    } else {
+        line
+    });
+    std::iter::from_fn(move || {
+        let text = rest.take()?;
+        let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+        if !is_array || !matches!(values.next(), Some(Ok(_))) {
+            return Some(text);
+        }
+        let (entry, after) = text.split_at(values.byte_offset());
+        let after = after.trim_ascii_start();
+        rest = (!after.is_empty())
+            .then(|| after.strip_prefix(b",").unwrap_or(after).trim_ascii_start());
+        Some(entry)
+    })
 }
 
 fn split_word(text: &[u8]) -> (&[u8], &[u8]) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::files::{self, Lines};
-use super::framing::unframe;
+use super::framing::{entries, unframe};
 use super::{MAX_LINE, Refusal};
 use crate::messages::Collector;
 
@@ -38,7 +38,9 @@ fn read_log(lines: &mut Lines<'_>, collector: &mut Collector) -> Result<(), Refu
         }
         if !frame.partial {
             let stamp = frame.time.and_then(|time| time.parse().ok());
-            collector.line(&String::from_utf8_lossy(text), stamp);
+            for entry in entries(text) {
+                collector.line(&String::from_utf8_lossy(entry), stamp);
+            }
             text.clear();
         }
     }

@@ -6,7 +6,7 @@
 use std::mem;
 
 use super::files::Origin;
-use super::framing::Frame;
+use super::framing::{Frame, entries};
 use super::parse::{Damage, Parsed, parse, record_start};
 use super::{MAX_LINE, MIB, Refusal, Sink};
 use crate::trace::{Gap, Header, Record, Source, Time};
@@ -142,7 +142,7 @@ impl<S: Sink> Stream<S> {
             });
             return Ok(());
         }
-        self.json(number, text, sink, leftovers)
+        entries(text).try_for_each(|entry| self.json(number, entry, sink, leftovers))
     }
 
     fn json(

@@ -160,6 +160,7 @@ fn every_way_of_saving_a_trace_gives_its_records() {
             )
             .into(),
         ),
+        ("array on one line", format!("[{}]", lines.join(",")).into()),
         (
             "log lines",
             each(&lines, |line| format!("{noise}{line}")).into(),

@@ -168,9 +168,13 @@ fn error(screen: &mut Screen, report: &Report, error: &ErrorReading) {
         Some(finding) => labelled(screen, "Cause", [words::title(finding)]),
         None => labelled(screen, "Proves", [&error.proves]),
     }
-    let candidates = error.candidates.iter();
-    let candidates = candidates.map(|one| format!("{}: {}", one.cause, one.check));
-    labelled(screen, "Could be", candidates);
+    let widths = error.candidates.iter().map(|one| one.cause.name().len());
+    if let Some(width) = widths.max() {
+        screen.paragraph(2, BOLD, "Could be");
+        for one in &error.candidates {
+            screen.row(4, &[cell(VALUE, one.cause, width)], PLAIN, &one.check);
+        }
+    }
 }
 
 fn coverage(screen: &mut Screen, document: &Document<'_>) {

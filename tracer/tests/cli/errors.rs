@@ -76,6 +76,7 @@ fn a_json_log_keeps_its_times_when_it_is_spread_over_lines() {
         {"msg": error("policy", WRONG_NAME), "timestamp": "2026-03-01T10:44:20Z"},
     ]);
     for log in [
+        entries.to_string(),
         format!("{entries:#}"),
         format!("{:#}\n{:#}", entries[0], entries[1]),
     ] {
@@ -121,6 +122,26 @@ fn it_is_never_tied_to_a_finding_that_it_contradicts() {
             ["address-collision", "undetermined"],
             "{log}\n{run}"
         );
+    }
+}
+
+#[test]
+fn a_timeout_fits_a_dial_that_was_refused_only_after_its_call_gave_up() {
+    for (waited_us, cause) in [(1_100_000, Some("no-endpoints")), (300, None)] {
+        let mut recording = with_webhooks("cp1");
+        let line = recording.call(POLICY, 22.0);
+        let fields = line.as_object_mut().unwrap();
+        fields.retain(|key, _| {
+            !["connected_us", "exchange", "replies", "tls", "sni"].contains(&&**key)
+        });
+        line["wire"] = line["dialled"].clone();
+        (line["state"], line["errno"], line["closed_us"]) =
+            ("failed".into(), 111.into(), waited_us.into());
+        let run = given(
+            &Traces::of([recording]),
+            &error("policy", "context deadline exceeded"),
+        );
+        assert_eq!(tied_to(&run).as_deref(), cause, "{run}");
     }
 }
 

@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use crate::causes::covers;
 use crate::finding::Finding;
 use crate::messages::{Message, Subject, Symptom};
-use crate::timeline::{Cluster, Fault, Progress, Shape, Timeline};
-use crate::trace::{Caller, Certificate, ObjectName, RouteKind, Target, Time, Webhook};
+use crate::timeline::{Attempt, Cluster, Fault, Progress, Shape, Timeline};
+use crate::trace::{Caller, Certificate, ObjectName, RouteKind, Span, Target, Time, Webhook};
 
 /// How much two handshakes with one certificate may differ in size.
 const SIGNATURES: u32 = 4;
+/// A `timeoutSeconds` of 1, less what the call may spend before it dials.
+const SHORTEST_TIMEOUT: Span = Span::from_millis(900);
 
 /// Whose call an error reports, as far as the error and the traces together tell.
 pub struct Callee<'a> {
@@ -100,8 +102,14 @@ fn is_meant(message: &Message, caller: Caller, webhook: &Webhook) -> bool {
         && name.is_none_or(|name| service.is_some_and(|service| service.name() == name))
 }
 
-/// Whether a connection of this shape can have ended in this message.
-pub fn can_cause(cluster: &Cluster, shape: &Shape, message: &Message) -> bool {
+/// A dial outlives its call. So whatever ended this one, the call may have timed out before.
+pub fn is_slow_dial(attempt: &Attempt) -> bool {
+    attempt.shape.progress == Progress::Dialled && attempt.waited >= SHORTEST_TIMEOUT
+}
+
+/// Whether a connection can have ended in this message. Only its shape and `is_slow_dial` matter.
+pub fn can_cause(cluster: &Cluster, attempt: &Attempt, message: &Message) -> bool {
+    let shape = &attempt.shape;
     let addresses = [
         shape.dialled.map(|it| it.0),
         shape.socket.map(|it| it.0),
@@ -110,13 +118,14 @@ pub fn can_cause(cluster: &Cluster, shape: &Shape, message: &Message) -> bool {
     message
         .address
         .is_none_or(|address| addresses.contains(&Some(address)))
-        && failed_alike(shape, message.symptom)
+        && failed_alike(attempt, message.symptom)
         && !shows_other_certificate(cluster, shape, message)
 }
 
-fn failed_alike(shape: &Shape, symptom: Symptom) -> bool {
+fn failed_alike(attempt: &Attempt, symptom: Symptom) -> bool {
     use Fault::*;
     use libc::{EACCES, ECONNREFUSED, EHOSTUNREACH, EINVAL, ENETUNREACH, EPERM};
+    let shape = &attempt.shape;
     let early = shape.progress < Progress::Secured;
     let Some(fault) = shape.fault else {
         let answered = matches!(
@@ -152,17 +161,11 @@ fn failed_alike(shape: &Shape, symptom: Symptom) -> bool {
             matches!(fault, HandshakeStalled { .. } | Unacknowledged { .. })
         }
         Symptom::NoAnswerInTime | Symptom::ConnectionLost => fault.is_wait() && !early,
-        // A dial outlives its call, and may then end in the error of a neighbour lookup that gave up.
         Symptom::NoConnectionInTime
         | Symptom::Timeout
         | Symptom::Canceled
         | Symptom::RequestTimeout => {
-            fault.is_wait()
-                || fault == HandshakeClosed
-                || fault
-                    == Rejected {
-                        errno: EHOSTUNREACH,
-                    }
+            fault.is_wait() || fault == HandshakeClosed || is_slow_dial(attempt)
         }
         Symptom::NotTls => fault == NotTls,
         // Under TLS 1.3 a server refuses a client's certificate only after the handshake.

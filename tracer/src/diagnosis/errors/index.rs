@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::fit::{Callee, can_cause};
+use super::fit::{Callee, can_cause, is_slow_dial};
 use crate::diagnosis::Diagnosis;
 use crate::finding::{Cause, Finding, Severity};
 use crate::messages::{Given, LogTime, Sighting, Subject};
@@ -81,7 +81,7 @@ impl<'a> Index<'a> {
                 }
                 let Some(finding) = finding else { continue };
                 let at = *known
-                    .entry((finding, Arc::as_ptr(&attempt.shape)))
+                    .entry((finding, Arc::as_ptr(&attempt.shape), is_slow_dial(attempt)))
                     .or_insert(groups.len());
                 if at == groups.len() {
                     groups.push(Group {
@@ -117,8 +117,7 @@ impl<'a> Index<'a> {
             .collect();
         let groups: Vec<&Group<'_>> = (self.groups.iter())
             .filter(|group| {
-                possible[group.finding]
-                    && can_cause(group.cluster, &group.attempts[0].shape, message)
+                possible[group.finding] && can_cause(group.cluster, group.attempts[0], message)
             })
             .collect();
         let states: Vec<usize> = (0..self.findings.len())
@@ -212,7 +211,7 @@ impl<'a> Index<'a> {
     ) -> Option<(&'a Attempt, Option<usize>)> {
         let named = self.by_source.get(&sighting.source?)?.iter();
         named
-            .filter(|(cluster, attempt, _)| can_cause(cluster, &attempt.shape, &given.message))
+            .filter(|(cluster, attempt, _)| can_cause(cluster, attempt, &given.message))
             .filter_map(|&(_, attempt, finding)| {
                 Some((
                     distance(time, attempt.opened, attempt.until)?,

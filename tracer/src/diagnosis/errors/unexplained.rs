@@ -147,6 +147,9 @@ impl<'a> Unexplained<'a> {
             (Cause::Undetermined, _) if self.timeline.clusters.is_empty() => {
                 summary = "A call failed, and its message alone does not decide why.".into();
             }
+            (Cause::Undetermined, _) if !outcome.rivals.is_empty() => {
+                summary = "A call failed, and its error fits several findings equally well.".into();
+            }
             (Cause::Undetermined, _) => {
                 summary = "A call failed, and the trace does not explain it.".into();
                 evidence.push(Evidence::new(
@@ -169,6 +172,7 @@ impl<'a> Unexplained<'a> {
             }
             Cause::Tunnelled => "See that the tunnel's agents are up and can reach the pod; their log has the failed dial.".into(),
             Cause::BadResponse => how_to_tell(cause, message),
+            _ if !outcome.rivals.is_empty() => "Pass the apiserver's log with --log: the time of the error's line decides.".into(),
             _ if message.symptom.causes().is_empty() => "Read the apiserver's log around this error.".into(),
             _ => "Run `webhook-tracer record` on every control-plane node while it happens, and explain \
                   those traces with this error. `webhook-tracer check` finds what state alone predicts."
@@ -220,9 +224,7 @@ fn why_unseen(cluster: Option<&Cluster>, outcome: &Outcome) -> String {
         return "no trace knows this webhook".into();
     };
     let dated: Option<Vec<Time>> = outcome.loose.iter().copied().collect();
-    if !outcome.rivals.is_empty() {
-        "several findings fit it, and its time does not choose between them".into()
-    } else if dated.is_some_and(|times| !times.iter().any(|&time| ran_at(cluster, time))) {
+    if dated.is_some_and(|times| !times.iter().any(|&time| ran_at(cluster, time))) {
         let (from, until) = cluster.span();
         format!(
             "it is dated outside the trace, which runs from {:.0} to {:.0}",
