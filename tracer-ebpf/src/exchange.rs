@@ -134,7 +134,7 @@ fn append(flow: &mut Flow, data: &Data, flags: u8) {
     flow.pushed = data.push.into();
     flow.last_data = data.at;
     if count > 0
-        && let Some(last) = burst(flow, count - 1)
+        && let Some(last) = burst(flow, 1)
         && last.flags == flags
     {
         // The client's Finished message is kept apart from the request that follows it.
@@ -145,7 +145,7 @@ fn append(flow: &mut Flow, data: &Data, flags: u8) {
             return;
         }
     }
-    if let Some(next) = burst(flow, count) {
+    if let Some(next) = burst(flow, 0) {
         *next = Burst {
             at: data.at,
             bytes: data.bytes,
@@ -157,8 +157,12 @@ fn append(flow: &mut Flow, data: &Data, flags: u8) {
     }
 }
 
+/// The burst so many before the next one.
 #[inline(always)]
-fn burst(flow: &mut Flow, number: u32) -> Option<&mut Burst> {
+fn burst(flow: &mut Flow, back: u32) -> Option<&mut Burst> {
+    // Read afresh: with what it has learnt of the count from earlier tests, Linux 6.1's verifier
+    // follows a branch that cannot be taken, and refuses what it finds there.
+    let number = core::hint::black_box(&flow.burst_count).wrapping_sub(back);
     // Hidden from the compiler, so that the bounds check stays for the verifier to see.
     flow.bursts
         .get_mut(core::hint::black_box(Burst::slot(number)))
