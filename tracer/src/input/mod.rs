@@ -27,6 +27,9 @@ const MIB: usize = 1 << 20;
 /// The longest line, or record spread over lines.
 const MAX_LINE: usize = 16 * MIB;
 
+/// The most JSON values in a record. Each takes far more memory than its text.
+const MAX_VALUES: usize = 250_000;
+
 /// Where records go. Each stream gets a header first, and then its records in order.
 pub trait Sink {
     type Stream;
@@ -54,6 +57,8 @@ pub enum Refusal {
     LongLine(u64),
     #[error("line {0} nests deeper than the limit of 128 levels; remove it and try again")]
     DeepLine(u64),
+    #[error("line {0} holds more than the limit of {MAX_VALUES} values; remove it and try again")]
+    WideLine(u64),
     #[error(
         "it is in trace format version {version}, written by webhook-tracer {tracer:?}, and this \
          release reads up to version {known}; upgrade webhook-tracer",

@@ -3,7 +3,7 @@
 use memchr::memmem;
 use serde::Deserialize;
 
-use super::Refusal;
+use super::{MAX_VALUES, Refusal};
 use crate::trace::{FORMAT_VERSION, Record};
 
 const OPENING: &[u8] = br#"{"type":""#;
@@ -70,6 +70,10 @@ pub fn parse(number: u64, line: &[u8]) -> Result<Parsed, Refusal> {
             return damaged(text.starts_with('\0'));
         }
         return Ok(Parsed::Foreign);
+    }
+    if line.len() > MAX_VALUES && memchr::memchr3_iter(b',', b'[', b'{', line).count() > MAX_VALUES
+    {
+        return Err(Refusal::WideLine(number));
     }
     // Nearly all lines are connections, and `Record` would buffer each to look for its tag.
     let parsed = if text.starts_with(r#"{"type":"connection""#) {

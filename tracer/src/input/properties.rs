@@ -20,6 +20,7 @@ fn changes() -> impl Strategy<Value = Vec<Change>> {
     let text = prop_oneof![
         any::<String>(),
         Just("\n\r\u{feff}\u{2028}\"\\ {\"type\":\"header\",\"time\":\"".to_owned()),
+        Just("\u{1b}[2J\u{202e}<b>`".to_owned()),
         Just("0001-01-01T00:00:00Z".to_owned()),
         Just("9999-01-01T00:00:00Z".to_owned()),
     ];
@@ -96,6 +97,16 @@ proptest! {
         let mut streams = Vec::new();
         write_and_read(&records, form, &mut streams);
         prop_assert_eq!(streams, [records]);
+    }
+
+    #[test]
+    fn any_values_and_missing_lines_give_a_report_of_plain_text(which: Index, changes in changes(), missing: Vec<Index>) {
+        let mut records = changed_trace(which, changes);
+        for line in missing.iter().take(records.len() / 4) {
+            records.remove(1 + line.index(records.len() - 1));
+        }
+        let lines = records.iter().map(|record| serde_json::to_string(record).unwrap() + "\n");
+        crate::fuzz::trace(lines.collect::<String>().as_bytes());
     }
 
     #[test]

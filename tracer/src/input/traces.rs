@@ -88,8 +88,12 @@ pub(super) fn read_text<S: Sink>(
     };
     match read() {
         // The limits are those of traces. A folder's other files may be anything.
-        Err(Refusal::LongLine(_) | Refusal::DeepLine(_) | Refusal::ManyLogs(_))
-            if !origin.named && !logs.values().any(Stream::is_trace) => {}
+        Err(
+            Refusal::LongLine(_)
+            | Refusal::DeepLine(_)
+            | Refusal::WideLine(_)
+            | Refusal::ManyLogs(_),
+        ) if !origin.named && !logs.values().any(Stream::is_trace) => {}
         result => result?,
     }
     for stream in logs.into_values() {

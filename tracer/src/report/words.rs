@@ -71,7 +71,7 @@ pub fn subject(finding: &Finding) -> String {
     match &finding.service {
         Some(service) => service.to_string(),
         None if !finding.webhooks.is_empty() => list(&finding.webhooks),
-        None if finding.connections > 0 => "unidentified webhook".into(),
+        None if finding.severity != Severity::Risk => "unidentified webhook".into(),
         None => "the cluster".into(),
     }
 }

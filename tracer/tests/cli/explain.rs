@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
-use crate::run::run;
+use crate::run::{finish, run};
 use crate::synthetic::Traces;
 
 fn status(traces: &Traces, flags: &str) -> i32 {
@@ -91,24 +91,36 @@ fn input_past_a_limit_is_refused_within_256_mib() {
     ]
     .concat();
     let deep = format!("{start}{}", r#"{"type":"pod","a":"#.repeat(100_000)).into_bytes();
+    let wide = format!(
+        r#"{start}{{"type":"pod","a":[{}0]}}"#,
+        "0,".repeat(8_000_000)
+    );
+    let pods: String = (0..10_001)
+        .map(|pod| format!("[pod/{pod}/t] a\n"))
+        .collect();
+    let aliases = (1..12).fold("a0: &a0 [x]\n".to_owned(), |text, level| {
+        text + &format!(
+            "a{level}: &a{level} [{}]\n",
+            format!("*a{},", level - 1).repeat(9)
+        )
+    });
     let path = traces.beside("input");
-    for (bytes, expected) in [
-        (endless_line, "16 MiB"),
-        (gzip(&bomb), "unpacks to more"),
-        (deep, "128 levels"),
+    for (command, bytes, expected) in [
+        ("explain", endless_line.clone(), "16 MiB"),
+        ("explain --log", endless_line, "16 MiB"),
+        ("explain", gzip(&bomb), "unpacks to more"),
+        ("explain", deep, "128 levels"),
+        ("explain", wide.into(), "250000 values"),
+        ("explain", pods.into(), "10000 logs"),
+        ("check --filename", aliases.into(), "what aliases expand to"),
     ] {
         fs::write(&path, bytes).unwrap();
-        let mut capped = Command::new("sh");
-        capped.args([
-            "-c",
-            r#"ulimit -v 262144 && exec "$0" explain "$1""#,
-            env!("CARGO_BIN_EXE_webhook-tracer"),
-        ]);
-        let output = capped.arg(&path).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
+        let script = format!(r#"ulimit -v 262144 && exec "$0" {command} "$1""#);
+        let binary = env!("CARGO_BIN_EXE_webhook-tracer");
+        let run = finish(Command::new("sh").args(["-c", &script, binary]).arg(&path));
         assert!(
-            output.status.code() == Some(2) && said.contains(expected),
-            "{expected}: {said}"
+            run.code == 2 && run.stderr.contains(expected),
+            "{expected}: {run}"
         );
     }
 }

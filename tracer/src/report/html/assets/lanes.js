@@ -114,6 +114,6 @@ function filteredLanes({ target, node, cause }) {
       ...endpoints.slice(0, MOST_LANES),
       ...narrow([...eventLanes, ...gapLanes]),
     ],
-    omitted: more.length ? `No lane for ${more.join(" and ")}: filter by webhook to see them.` : "",
+    omitted: more.length ? `No lane for ${more.join(" and ")}: filter by webhook or cause to see them.` : "",
   };
 }
