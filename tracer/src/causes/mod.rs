@@ -9,7 +9,7 @@ mod definition;
 mod misroute;
 mod path;
 mod server;
-mod steps;
+mod telling;
 pub mod traps;
 mod undetermined;
 mod verdict;
@@ -101,5 +101,5 @@ pub fn judge(
         None => misroute::foreign_rewrite::to_a_double(&case)
             .or_else(|| misroute::address_collision::to_a_double(&case))?,
     };
-    Some(steps::complete(&case, verdict))
+    Some(telling::complete(&case, verdict))
 }

@@ -5,7 +5,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use super::outcome::{Fault, Outcome, Progress};
+use super::outcome::Outcome;
+use super::{Fault, Progress};
 use crate::trace::{
     ApiserverId, Connection, ConnectionId, ConnectionState, Dialled, Icmp, Interface, Listener,
     NodeName, ObjectName, ProxyExchange, Route, Socket, Span, Time, Wire,

@@ -6,6 +6,7 @@ mod builder;
 mod callee;
 mod clock;
 mod cluster;
+mod fault;
 mod history;
 mod node;
 mod outcome;
@@ -16,9 +17,9 @@ pub use api::{Api, Backend, Hook};
 pub use attempt::{Attempt, Attempts, Shape};
 pub use builder::{Builder, Stream};
 pub use cluster::Cluster;
+pub use fault::{Fault, Progress};
 pub use history::{History, Objects, Version};
 pub use node::{Holding, NodeState};
-pub use outcome::{Fault, Progress};
 pub use range::{Range, RangeKind};
 pub use recording::Recording;
 

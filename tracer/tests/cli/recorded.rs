@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::lab;
 use crate::run::{Run, run};
 
 /// A fixture, its failures from the traces alone, and its failures once its errors are given too.
@@ -75,15 +76,12 @@ fn path(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }
 
-fn fixture(file: &str) -> String {
-    path("tests/fixtures/lab").join(file).display().to_string()
-}
-
 /// Explains all the traces of one scenario together.
 fn explain(name: &str, more: &[&str]) -> Run {
-    let traces = ["jsonl", "2.jsonl", "3.jsonl"].map(|it| fixture(&format!("{name}.{it}")));
-    let traces = traces.iter().filter(|it| Path::new(it).exists());
-    let args = ["explain"].into_iter().chain(traces.map(String::as_str));
+    let traces = lab::traces(name);
+    let args = ["explain"]
+        .into_iter()
+        .chain(traces.iter().map(String::as_str));
     run(&Vec::from_iter(args.chain(more.iter().copied())), "")
 }
 
@@ -99,8 +97,7 @@ fn each_trace_gives_its_cause() {
         let report = explain(name, &["--format=json"]);
         assert_eq!(report.causes("failure"), *alone, "{name}: {report}");
         assert_eq!(report.code, i32::from(!alone.is_empty()), "{name}");
-        let errors = fixture(&format!("{name}.error"));
-        if *given != UNDATED && Path::new(&errors).exists() {
+        if let Some(errors) = lab::errors(name).filter(|_| *given != UNDATED) {
             let report = explain(name, &["--format=json", "--log", &errors]);
             let expected = if *given == SAME { alone } else { given };
             assert_eq!(report.causes("failure"), *expected, "{name}: {report}");
@@ -110,9 +107,7 @@ fn each_trace_gives_its_cause() {
 
 #[test]
 fn every_fixture_is_expected_and_every_cause_has_one() {
-    let files = fs::read_dir(path("tests/fixtures/lab")).unwrap();
-    let stem = |name: String| name.split('.').next().unwrap().to_owned();
-    let found = files.map(|it| stem(it.unwrap().file_name().into_string().unwrap()));
+    let found = lab::scenarios();
     let listed = EXPECTED.iter().map(|(name, ..)| (*name).to_owned());
     assert_eq!(BTreeSet::from_iter(found), BTreeSet::from_iter(listed));
 
@@ -173,7 +168,7 @@ fn the_noise_of_a_start_fails_only_past_the_tolerance() {
 
 /// The fixture without the lines of these types.
 fn without(name: &str, types: &[&str]) -> Run {
-    let trace = fs::read_to_string(fixture(&format!("{name}.jsonl"))).unwrap();
+    let trace = fs::read_to_string(&lab::traces(name)[0]).unwrap();
     let kept = trace.lines().filter(|line| {
         !types
             .iter()

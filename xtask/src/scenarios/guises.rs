@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     Scenario,
     incident::{IMPATIENT, Incident, TIMED_OUT},
-    misroute::{collide, kubelet_answered},
+    misroute::{collide, kubelet_answered, node_as_endpoint},
 };
 use crate::lab::{
     Authority, Behaviour, Dataplane, Endpoint, Family, Lab, Outcome, Server, Spec, Webhook,
@@ -25,6 +25,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("prohibited-beyond", prohibited_beyond),
         Scenario::new("two-traces-reset", reset_beyond),
         Scenario::new("two-traces-unready", collision_fails_readiness),
+        Scenario::new("no-endpoints-and-stale", stale_after_the_last_endpoint),
         Scenario::new("node-local-policy", node_local_policy),
         Scenario::new("undeclared-port-name", undeclared_port_name),
         Scenario::new("kubelet-owns-host-port", kubelet_owns_host_port),
@@ -243,5 +244,23 @@ fn expired_authority(lab: &Lab) -> Result<()> {
     incident.webhook.serve(Behaviour::Answer)?;
     incident.end()?.blames("certificate-expired", |finding| {
         finding.proven()?.mentions("old-ca")
+    })
+}
+
+/// No endpoint is ready, which would be noise, but an outdated rule leads to a kubelet.
+fn stale_after_the_last_endpoint(lab: &Lab) -> Result<()> {
+    let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
+    incident
+        .webhook
+        .route(&[node_as_endpoint(&incident.webhook)])?;
+    lab.freeze_dataplane()?;
+    incident.webhook.publish(&[])?;
+    incident.recorder.settle()?;
+    incident.fails_with(&kubelet_answered(&lab.worker, &incident.webhook))?;
+    incident.webhook.route(&[incident.webhook.endpoint()])?;
+    incident.end()?.blames("no-endpoints", |finding| {
+        finding
+            .mentions("kube-proxy's rules")?
+            .mentions("KUBE-SEP-")
     })
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::causes::case::{Case, rule_evidence};
-use crate::causes::misroute::stale_dataplane::{has_no_backend, is_for_no_endpoints};
+use crate::causes::misroute::stale_dataplane::{self, has_no_backend, is_for_no_endpoints};
+use crate::causes::misroute::{foreign_rewrite, untranslated};
 use crate::causes::words::some_of;
 use crate::causes::{Verdict, traps};
 use crate::finding::{Cause, Confidence, Evidence, EvidenceKind};
@@ -50,15 +51,27 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .backends_at(time)
         .into_iter()
         .find(|it| it.endpoint.ready);
-    let verdict = match (listing.confined_to, elsewhere) {
+    let mut verdict = match (listing.confined_to, elsewhere) {
         (Some(node), Some(backend)) => Verdict::new(
             Cause::NoEndpoints,
             format!("The Service has internalTrafficPolicy: Local, and none of its ready endpoints was on {node}."),
             "Set the Service's internalTrafficPolicy to Cluster, or run a replica on every control-plane node.",
         )
-        .showing([Evidence::about(EvidenceKind::Endpoints, backend.address, format!("ready{}", crate::causes::steps::whose(&backend)))]),
+        .showing([Evidence::about(EvidenceKind::Endpoints, backend.address, format!("ready{}", crate::causes::telling::whose(&backend)))]),
         _ => explain(case.cluster, &case.call.hooks, listing.name, listing.spec, time),
     };
+    // Want of endpoints does not say why someone else answered.
+    let diversions = [
+        foreign_rewrite::rule,
+        stale_dataplane::rule,
+        untranslated::rule,
+    ];
+    let mut diversions = diversions.into_iter().filter(|_| case.other_answered());
+    if let Some(diversion) = diversions.find_map(|rule| rule(case)) {
+        verdict.summary += &format!(" Meanwhile: {}", diversion.summary);
+        verdict.fix += &format!(" {}", diversion.fix);
+        verdict = verdict.keyed(diversion.cause).showing(diversion.evidence);
+    }
     let since = listing.none_ready_since().map(|at| {
         Evidence::new(
             EvidenceKind::Endpoints,

@@ -6,7 +6,7 @@
 use super::consequence;
 use crate::causes::Verdict;
 use crate::causes::case::{Case, Holder, Identity, Place};
-use crate::causes::steps::whose;
+use crate::causes::telling::whose;
 use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::{Backend, Fault};
 

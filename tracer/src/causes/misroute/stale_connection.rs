@@ -2,7 +2,7 @@
 
 use crate::causes::Verdict;
 use crate::causes::case::Case;
-use crate::causes::steps::whose;
+use crate::causes::telling::whose;
 use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::Fault;
 

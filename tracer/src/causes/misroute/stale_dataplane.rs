@@ -270,7 +270,10 @@ fn lag(
     api: Option<Time>,
     (began, ended): (Option<Time>, Option<Time>),
 ) -> Vec<Evidence> {
-    let ready = some_of(listing.ready().iter().map(|it| it.address));
+    let ready = match listing.ready().as_slice() {
+        [] => "nothing".into(),
+        ready => some_of(ready.iter().map(|it| it.address)),
+    };
     let at =
         |time: Time, text: String| Evidence::about(EvidenceKind::Lag, time.clock(), text).at(time);
     let mut evidence = Vec::from_iter(began.map(|time| {

@@ -17,7 +17,7 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let listing = case.listing.as_ref()?;
     let verdict = if case.was_held_back() {
         unknown_to_kube_proxy(case)
-    } else if case.is_untranslated() && !(case.is_webhook() && !case.failed_to_connect()) {
+    } else if case.is_untranslated() && (case.failed_to_connect() || !case.is_webhook()) {
         (fell_through(case))
             .or_else(|| missing_entry(case))
             .or_else(|| no_translator(case, listing))

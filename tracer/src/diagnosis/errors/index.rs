@@ -53,12 +53,15 @@ struct Fit<'a> {
     attempt: Option<&'a Attempt>,
 }
 
+/// A connection, and its finding if it has one.
+type Blamed<'a> = (&'a Cluster, &'a Attempt, Option<usize>);
+
 pub struct Index<'a> {
     timeline: &'a Timeline,
     findings: &'a [Finding],
     groups: Vec<Group<'a>>,
     /// The connections whose source some error names, and their findings.
-    by_source: HashMap<SocketAddr, Vec<(&'a Cluster, &'a Attempt, Option<usize>)>>,
+    by_source: HashMap<SocketAddr, Vec<Blamed<'a>>>,
 }
 
 impl<'a> Index<'a> {
@@ -112,7 +115,10 @@ impl<'a> Index<'a> {
             .map(|finding| callee.is_hit_by(finding))
             .zip(self.findings)
             .map(|(hit, finding)| {
-                hit && (causes.contains(&finding.cause) || finding.cause == Cause::Undetermined)
+                // With no endpoint ready, a connection can end anywhere and in any way.
+                let open_ended = finding.cause == Cause::Undetermined
+                    || (finding.cause == Cause::NoEndpoints && finding.connections > 0);
+                hit && (open_ended || causes.contains(&finding.cause))
             })
             .collect();
         let groups: Vec<&Group<'_>> = (self.groups.iter())

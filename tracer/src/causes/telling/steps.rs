@@ -1,52 +1,20 @@
-//! What every verdict shows: the connection's steps, the path beside the intended one, and the
-//! links that were seen to hold.
+//! A connection's steps, from the address that was dialled to its outcome, as evidence.
 
 use std::net::SocketAddr;
 
-use super::Verdict;
-use super::case::{Case, Identity};
-use super::words::{errno_text, some_of};
-use crate::finding::{Cause, Class, Evidence, EvidenceKind, Hidden, Hop, Stage};
+use crate::causes::case::{Case, Identity};
+use crate::causes::words::{errno_text, some_of};
+use crate::finding::{Evidence, EvidenceKind};
 use crate::timeline::{Backend, Fault, Progress};
 use crate::trace::RouteKind;
 
-pub(super) fn complete(case: &Case<'_>, mut verdict: Verdict) -> Verdict {
-    // A local route's own row says who holds the address.
-    if let Some((_, why)) = route_text(case).filter(|_| case.is_local()) {
-        verdict
-            .evidence
-            .retain(|it| it.text.replacen(": ", " ", 1) != why);
-    }
-    let steps = [
-        dialled(case),
-        socket(case),
-        wire(case),
-        route(case),
-        answered(case),
-        outcome(case),
-    ];
-    verdict.evidence.extend(steps.into_iter().flatten());
-    // The steps come first, in order, and the rest as the rule gave it.
-    verdict
-        .evidence
-        .sort_by_key(|it| it.kind.min(EvidenceKind::Config));
-    verdict.other_answered = case.other_answered();
-    verdict.hidden = match case.fault {
-        Some(_) if case.call.ignores_failure() => Some(Hidden::FailurePolicyIgnore),
-        None if case.call.skips_verification() => Some(Hidden::SkipsVerification),
-        _ => None,
-    };
-    verdict.path = path(case, &verdict);
-    for (cause, reason) in intact_links(case, verdict.cause) {
-        if cause != verdict.cause && verdict.ruled_out.iter().all(|it| it.cause != cause) {
-            verdict = verdict.ruling_out(cause, reason);
-        }
-    }
-    verdict
+pub fn all(case: &Case<'_>) -> impl Iterator<Item = Evidence> {
+    let steps = [dialled, socket, wire, route, answered, outcome];
+    steps.into_iter().filter_map(|step| step(case))
 }
 
 /// ` (pod webhook-6f9c, on srv1)`
-pub(super) fn whose(backend: &Backend<'_>) -> String {
+pub fn whose(backend: &Backend<'_>) -> String {
     match (&backend.endpoint.pod, &backend.endpoint.node) {
         (Some(pod), Some(node)) => format!(" (pod {}, on {node})", pod.name()),
         (Some(pod), None) => format!(" (pod {})", pod.name()),
@@ -56,7 +24,7 @@ pub(super) fn whose(backend: &Backend<'_>) -> String {
 }
 
 /// What an address was to the Service.
-pub(super) fn standing(case: &Case<'_>, address: SocketAddr) -> Option<String> {
+fn standing(case: &Case<'_>, address: SocketAddr) -> Option<String> {
     let listing = case.listing.as_ref()?;
     if listing.spec.cluster_ips.contains(&address.ip()) {
         return Some("the Service's ClusterIP".into());
@@ -131,7 +99,7 @@ fn wire(case: &Case<'_>) -> Option<Evidence> {
     (socket != Some(wire)).then(|| step(case, EvidenceKind::Wire, wire, "after NAT"))
 }
 
-fn route_text(case: &Case<'_>) -> Option<(String, String)> {
+pub fn route_text(case: &Case<'_>) -> Option<(String, String)> {
     let (shape, node) = (case.shape, case.node);
     if case.is_local() {
         let holders = case.holders(case.destination()?.ip());
@@ -183,7 +151,7 @@ fn presented(case: &Case<'_>) -> Option<String> {
 }
 
 /// Who answered, in a few words.
-fn answerer(case: &Case<'_>) -> Option<String> {
+pub fn answerer(case: &Case<'_>) -> Option<String> {
     if case.failed_to_connect() {
         return None;
     }
@@ -265,172 +233,4 @@ fn outcome(case: &Case<'_>) -> Option<Evidence> {
         }
     };
     Some(Evidence::new(EvidenceKind::Outcome, text).at(case.attempt.fault_at + waited))
-}
-
-fn path(case: &Case<'_>, verdict: &Verdict) -> Vec<Hop> {
-    let shape = case.shape;
-    let Some(asked) = shape.dialled.map(|it| it.0).or(shape.socket.map(|it| it.0)) else {
-        return Vec::new();
-    };
-    let ready = case
-        .endpoint()
-        .map(|it| vec![it])
-        .or(case.listing.as_ref().map(|it| it.ready()));
-    let endpoints = match ready.as_deref() {
-        Some([]) | None => "a ready endpoint".into(),
-        Some(ready) => some_of(ready.iter().map(|it| it.address)),
-    };
-    let socket = shape.socket.map(|it| it.0);
-    let balanced = socket.is_some_and(|it| it != asked)
-        || case.programs_on_path().iter().any(|it| it.is_balancer());
-    let via_cluster_ip = case
-        .listing
-        .as_ref()
-        .is_some_and(|it| it.spec.cluster_ips.contains(&asked.ip()));
-    let intended = |translates: bool| match translates && via_cluster_ip {
-        true => endpoints.clone(),
-        false => "unchanged".to_owned(),
-    };
-    let actual = |from: Option<SocketAddr>, to: Option<SocketAddr>| {
-        to.map(|to| {
-            if Some(to) == from {
-                "unchanged".into()
-            } else {
-                to.to_string()
-            }
-        })
-    };
-    let socket_is_right = case
-        .listing
-        .as_ref()
-        .zip(socket)
-        .is_some_and(|(it, to)| it.endpoint(to).is_some());
-    let broken = match verdict.cause {
-        Cause::Undetermined => None,
-        Cause::Proxied | Cause::Tunnelled | Cause::ServiceMissing => Some(Stage::Apiserver),
-        Cause::ForeignRewrite if verdict.culprit.as_ref() != Some(case.node) => Some(Stage::Route),
-        Cause::NoEndpoints
-        | Cause::StaleDataplane
-        | Cause::ForeignRewrite
-        | Cause::Untranslated => Some(if balanced && !socket_is_right {
-            Stage::Balancer
-        } else {
-            Stage::Nat
-        }),
-        Cause::AddressCollision | Cause::RemoteMisdelivery => Some(Stage::Route),
-        cause if cause.class() == Class::Path => Some(Stage::Route),
-        _ => Some(Stage::Server),
-    };
-    let home = case.endpoint().and_then(|it| it.endpoint.node.as_ref());
-    let route = route_text(case).map(|(value, _)| match (&verdict.culprit, verdict.cause) {
-        (Some(node), Cause::AddressCollision) if node != case.node => {
-            format!("{value}, ends at {node}")
-        }
-        (Some(node), Cause::ForeignRewrite) if node != case.node => {
-            format!("{value}, rewritten on {node}")
-        }
-        _ if case.is_local() => format!("delivered to {} itself", case.node),
-        _ => value,
-    });
-    let pod = case.endpoint().and_then(|it| it.endpoint.pod.as_ref());
-    let nobody = case
-        .fault
-        .filter(|_| case.failed_to_connect())
-        .map(|it| format!("nobody: {}", it.label()));
-    let called = match (&case.call.target, &shape.proxy) {
-        (Some(target), Some(_)) => super::words::host_and_port(target),
-        _ => format!("{} dials {asked}", case.node),
-    };
-    let stages = [
-        (
-            Stage::Apiserver,
-            called.clone(),
-            Some(if shape.proxy.is_some() {
-                format!("the proxy {asked}")
-            } else {
-                called
-            }),
-        ),
-        (
-            Stage::Balancer,
-            intended(balanced),
-            actual(Some(asked), socket),
-        ),
-        (
-            Stage::Nat,
-            intended(!balanced),
-            actual(socket, shape.wire.map(|it| it.0)),
-        ),
-        (
-            Stage::Route,
-            home.map_or("to the webhook".into(), |node| {
-                format!("to the pod, on {node}")
-            }),
-            route,
-        ),
-        (
-            Stage::Server,
-            pod.map_or("the webhook".into(), |pod| format!("pod {}", pod.name())),
-            answerer(case).or(nobody),
-        ),
-    ];
-    let hop = |(stage, intended, actual)| Hop {
-        stage,
-        intended,
-        actual,
-        broken: broken == Some(stage),
-    };
-    stages.into_iter().map(hop).collect()
-}
-
-/// The causes that an observation excludes.
-fn intact_links(case: &Case<'_>, cause: Cause) -> Vec<(Cause, String)> {
-    let (mut out, node) = (Vec::new(), case.node);
-    let Some(listing) = case
-        .listing
-        .as_ref()
-        .filter(|it| it.watched && case.shape.proxy.is_none())
-    else {
-        return out;
-    };
-    if cause == Cause::StaleConnection {
-        return out;
-    }
-    let ready = listing.ready();
-    if case.endpoint().is_some() && case.shape.wire.is_some() && !case.was_held_back() {
-        out.push((
-            Cause::StaleDataplane,
-            format!("{node} sent it to a ready endpoint"),
-        ));
-        if case.is_local() {
-            out.push((
-                Cause::ForeignRewrite,
-                "nothing sent it to any other address".into(),
-            ));
-        }
-        let address = case.destination().map(|it| it.ip());
-        if case
-            .pod()
-            .zip(address)
-            .is_some_and(|((_, pod), it)| !pod.host_network && pod.addresses.contains(&it))
-        {
-            out.push((
-                Cause::EndpointIsNode,
-                "the EndpointSlice lists the pod's own address".into(),
-            ));
-        }
-        if case.is_webhook() {
-            out.push((
-                Cause::RemoteMisdelivery,
-                "the server showed the webhook's name".into(),
-            ));
-        }
-    } else if !ready.is_empty() && cause != Cause::AddressCollision {
-        let addresses = some_of(ready.iter().map(|it| it.address));
-        out.push((
-            Cause::NoEndpoints,
-            format!("the EndpointSlice had {addresses} ready"),
-        ));
-    }
-    out
 }

@@ -1,0 +1,109 @@
+//! How far a connection got, and what went wrong with it.
+
+/// The furthest step that a connection completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Progress {
+    Dialled,
+    Connected,
+    /// The server sent its part of the TLS handshake.
+    Greeted,
+    Secured,
+    /// A call was answered.
+    Served,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    /// Connect failed at once, before any SYN.
+    NoSyn,
+    /// The destination answered the SYN with a reset.
+    Refused,
+    /// Connect got an error that no reset from the destination explains.
+    Rejected {
+        errno: i32,
+    },
+    /// SYNs got no answer, or a late one. `left`: an unanswered one passed the egress hook.
+    SynUnanswered {
+        left: bool,
+    },
+    ProxyRefused,
+    /// The server's first bytes are not TLS.
+    NotTls,
+    /// The server answered the ClientHello with an alert.
+    HandshakeRefused,
+    /// The apiserver aborted the handshake, as it does on a bad certificate.
+    HandshakeAborted,
+    /// The server closed or reset during the handshake.
+    HandshakeClosed,
+    /// The ClientHello was acknowledged, and the answer did not come, or not all of it.
+    HandshakeStalled {
+        missing: u32,
+    },
+    /// Data was not acknowledged. `heard`: segments came from the peer meanwhile.
+    Unacknowledged {
+        bytes: u32,
+        heard: bool,
+        mss: u32,
+    },
+    /// A request was acknowledged and not answered.
+    Unanswered,
+    /// The end of a reply arrived, and these many bytes before it did not.
+    ReplyIncomplete {
+        missing: u32,
+    },
+    /// The apiserver gave up on a request after something had come: session tickets, or half a reply.
+    PerhapsUnanswered,
+    /// The apiserver cancelled an unanswered HTTP/2 call.
+    Cancelled,
+    ClosedMidCall {
+        reset: bool,
+    },
+}
+
+impl Fault {
+    /// A wait fails the call only if it lasts until the webhook's timeout.
+    pub fn is_wait(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            SynUnanswered { .. }
+                | HandshakeStalled { .. }
+                | Unacknowledged { .. }
+                | Unanswered
+                | ReplyIncomplete { .. }
+                | PerhapsUnanswered
+                | Cancelled
+        )
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::NoSyn => "connect failed at once",
+            Self::Refused => "refused",
+            Self::Rejected { .. } => "rejected",
+            Self::SynUnanswered { .. } => "SYNs unanswered",
+            Self::ReplyIncomplete { .. } => "reply incomplete",
+            Self::ProxyRefused => "refused by the proxy",
+            Self::NotTls => "not TLS",
+            Self::HandshakeRefused => "handshake refused",
+            Self::HandshakeAborted => "handshake aborted",
+            Self::HandshakeClosed => "closed in the handshake",
+            Self::HandshakeStalled { .. } => "handshake stalled",
+            Self::Unacknowledged { .. } => "data unacknowledged",
+            Self::Unanswered | Self::PerhapsUnanswered | Self::Cancelled => "request unanswered",
+            Self::ClosedMidCall { .. } => "closed mid-call",
+        }
+    }
+}
+
+impl Progress {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Dialled => "connecting",
+            Self::Connected => "connected",
+            Self::Greeted => "in the handshake",
+            Self::Secured => "handshake done",
+            Self::Served => "answered",
+        }
+    }
+}
