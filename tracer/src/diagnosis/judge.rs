@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::causes::{self, Call, Precedents, Verdict};
 use crate::finding::{Cause, Confidence, Evidence, EvidenceKind};
 use crate::timeline::{Attempt, Cluster, Shape};
-use crate::trace::{Gap, Source, Span, Target, Time};
+use crate::trace::{Gap, Source, Span, Target, Time, Wire};
 
 /// How far ahead of a connection the rules ordinarily look.
 const LOOKAHEAD: Span = Span::from_secs(2);
@@ -22,8 +22,10 @@ pub struct Ruling {
     pub webhooks: Vec<String>,
     /// A call failed on it, as opposed to being answered by the wrong server.
     pub failed: bool,
-    /// It was one of the dials of which an APIService's availability check needs only one.
+    /// It was one of several dials of which one is enough: an APIService's availability check, or a name's addresses.
     pub expendable: bool,
+    /// For `not-listening`, the endpoint.
+    pub refused_by: Option<Wire>,
     pub verdict: Option<Verdict>,
 }
 
@@ -103,10 +105,16 @@ impl<'a> Judge<'a> {
                 target: call.target.clone(),
                 webhooks: call.webhooks().map(|it| it.name.clone()).collect(),
                 failed: failure.is_some(),
-                expendable: call.is_api_service()
+                refused_by: attempt.shape.wire.filter(|_| {
+                    verdict
+                        .as_ref()
+                        .is_some_and(|it| it.cause == Cause::NotListening)
+                }),
+                expendable: (call.is_api_service()
                     && verdict
                         .as_ref()
-                        .is_some_and(|it| it.cause == Cause::ClosedMidCall),
+                        .is_some_and(|it| it.cause == Cause::ClosedMidCall))
+                    || call.has_fallback(cluster, &attempt.shape),
                 verdict: verdict.map(|it| discounted(cluster, call, attempt, it)),
             })
         });

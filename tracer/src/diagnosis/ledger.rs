@@ -87,7 +87,7 @@ fn first_after(times: &[Time], time: Time) -> Option<Time> {
 
 impl Ledger {
     /// A reply counts as a success unless the wrong server gave it.
-    pub fn note_answers(&mut self, attempt: &Attempt, ruling: &Ruling) {
+    pub fn note_answers(&mut self, attempt: &Attempt, between: &[Time], ruling: &Ruling) {
         let misdelivered = ruling
             .verdict
             .as_ref()
@@ -104,7 +104,13 @@ impl Ledger {
             return;
         };
         let times = by_node.entry(attempt.shape.node.clone()).or_default();
-        for time in [first, last] {
+        // Half a reply to the call that failed is none.
+        let failing = attempt.fault_at..=attempt.fault_at + attempt.waited;
+        let replies = [first]
+            .into_iter()
+            .chain(between.iter().copied())
+            .chain([last]);
+        for time in replies.filter(|time| !(ruling.failed && failing.contains(time))) {
             let at = times.partition_point(|known| known.micros() / GRAIN < time.micros() / GRAIN);
             match times
                 .get_mut(at)
@@ -143,6 +149,7 @@ impl Ledger {
             target: failure.call.target,
             failed: true,
             expendable: false,
+            refused_by: None,
             verdict: Some(failure.verdict),
         });
         let (node, time) = (&failure.first.node, failure.first.time);
@@ -166,7 +173,10 @@ impl Ledger {
         let kind = (ruling.target.clone(), verdict.cause, verdict.key.clone());
         let ongoing = self.latest.get(&kind).copied().filter(|&index| {
             let incident = &mut self.incidents[index];
-            let quiet = if incident.is_noise() {
+            // Another replica's answers do not make a broken one noise.
+            let same_server =
+                ruling.refused_by.is_some() && ruling.refused_by == incident.ruling.refused_by;
+            let quiet = if incident.is_noise() && !same_server {
                 QUIET_FOR_NOISE
             } else {
                 QUIET

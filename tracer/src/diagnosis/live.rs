@@ -121,7 +121,7 @@ impl Live {
         let rulings = Vec::from_iter(attempts.iter().map(|it| judge.rule_on(it)));
         let ruled = || attempts.iter().zip(&rulings);
         for (attempt, ruling) in ruled().filter_map(|(it, ruling)| Some((it, ruling.as_ref()?))) {
-            self.ledger.note_answers(attempt, ruling);
+            self.ledger.note_answers(attempt, &[], ruling);
         }
         for (attempt, ruling) in ruled() {
             let counted = self.counted.contains(&attempt.id);

@@ -64,7 +64,10 @@ fn incidents(cluster: &Cluster, options: &Options) -> (Vec<Finding>, Vec<Option<
         let Some(ruling) = judge.rule_on(attempt) else {
             continue;
         };
-        ledger.note_answers(attempt, &ruling);
+        let between = (attempt.calls > 2)
+            .then(|| cluster.replies.get(&attempt.id))
+            .flatten();
+        ledger.note_answers(attempt, between.map_or(&[], Vec::as_slice), &ruling);
         if ruling.verdict.is_some() {
             hits.push((ruling.time_of(attempt), index, ruling));
         }

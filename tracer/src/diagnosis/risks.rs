@@ -106,7 +106,7 @@ fn moments(
         times.extend(gaps.filter_map(|it| Some(it.until? + Span::from_micros(1))));
     }
     if let Some(service) = target.service().filter(|_| start < end) {
-        times.extend(api.service_changes(service));
+        times.extend(api.service_changes(service).iter());
         let backends = api.backends_during(service, start, end);
         for address in BTreeSet::from_iter(backends.iter().map(|it| it.address.ip())) {
             let events = cluster

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{History, Objects};
 use crate::trace::{
@@ -21,6 +22,8 @@ pub struct Api {
     pub policies: Objects<NetworkPolicy>,
     /// Every slice that a Service ever had.
     slices_by_service: BTreeMap<ObjectName, BTreeSet<ObjectName>>,
+    /// Worked out on demand, and kept until anything changes.
+    service_changes: Mutex<BTreeMap<ObjectName, Arc<[Time]>>>,
 }
 
 /// A webhook, with the configuration that it is in.
@@ -88,7 +91,18 @@ impl Api {
     }
 
     /// When the Service or its slices changed, in order.
-    pub fn service_changes(&self, service: &ObjectName) -> Vec<Time> {
+    pub fn service_changes(&self, service: &ObjectName) -> Arc<[Time]> {
+        let mut known = self
+            .service_changes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let changes = known.entry(service.clone());
+        changes
+            .or_insert_with(|| self.list_changes(service).into())
+            .clone()
+    }
+
+    fn list_changes(&self, service: &ObjectName) -> Vec<Time> {
         let own = self
             .services
             .history(service)
@@ -156,7 +170,13 @@ impl Api {
             .chain(self.policies.changes())
     }
 
+    pub(super) fn apply_service(&mut self, change: Change<Service>) {
+        self.service_changes = Mutex::default();
+        self.services.apply(change);
+    }
+
     pub(super) fn apply_slice(&mut self, change: Change<EndpointSlice>) {
+        self.service_changes = Mutex::default();
         if let Some(slice) = &change.object {
             self.slices_by_service
                 .entry(slice.service.clone())
@@ -167,6 +187,7 @@ impl Api {
     }
 
     pub(super) fn forget_before(&mut self, time: Time) {
+        self.service_changes = Mutex::default();
         self.configs.forget_before(time);
         self.services.forget_before(time);
         self.slices.forget_before(time);

@@ -123,12 +123,18 @@ pub struct Attempts {
     /// The rows of connections that may be written again.
     open: HashMap<ConnectionId, usize>,
     shapes: HashSet<Arc<Shape>>,
+    /// The last reply of each line that a later one may replace.
+    pub(super) replies: HashMap<ConnectionId, Vec<Time>>,
 }
 
 impl Attempts {
     pub fn push(&mut self, connection: Connection) {
         let mut new = self.read(&connection);
         let finished = new.shape.finished;
+        if let Some((_, last)) = new.replies().filter(|_| !finished) {
+            let times = self.replies.entry(new.id.clone()).or_default();
+            times.extend((times.last() != Some(&last)).then_some(last));
+        }
         let known = if finished {
             self.open.remove(&new.id)
         } else {
@@ -227,6 +233,10 @@ impl Attempts {
 
     pub(super) fn absorb(&mut self, mut other: Self, correction: Span) {
         other.rows.iter_mut().for_each(|row| row.shift(correction));
+        for (id, times) in other.replies {
+            let times = times.into_iter().map(|time| time + correction);
+            self.replies.entry(id).or_default().extend(times);
+        }
         if self.rows.is_empty() {
             self.rows = other.rows;
         } else {

@@ -198,6 +198,7 @@ fn assemble(drafts: Vec<Draft>) -> Cluster {
         }
         attempts.absorb(mem::take(&mut draft.attempts), correction);
     }
+    cluster.replies = mem::take(&mut attempts.replies);
     cluster.attempts = attempts.into_sorted();
     cluster
 }

@@ -1,11 +1,12 @@
 //! All that is known of one cluster, on one clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::node::insert;
 use super::{Api, Attempt, NodeState, Range, Recording};
 use crate::trace::{
-    Apiserver, ApiserverId, ClusterId, Gap, NodeName, ObjectName, Record, Source, Time,
+    Apiserver, ApiserverId, ClusterId, ConnectionId, Gap, NodeName, ObjectName, Record, Source,
+    Time,
 };
 
 #[derive(Debug, Default)]
@@ -19,6 +20,8 @@ pub struct Cluster {
     pub apiservers: BTreeMap<ApiserverId, Apiserver>,
     /// In the order that they were opened.
     pub attempts: Vec<Attempt>,
+    /// For pooled connections, some of the replies between the first and the last.
+    pub replies: HashMap<ConnectionId, Vec<Time>>,
     /// Ranges that no recorded object shows.
     pub declared: Vec<Range>,
     /// Which recordings speak of each node.
@@ -103,7 +106,7 @@ impl Cluster {
                 insert(readings.or_default(), *reading, |it| it.time);
             }
             Record::WebhookConfig(change) => self.api.configs.apply(change),
-            Record::Service(change) => self.api.services.apply(change),
+            Record::Service(change) => self.api.apply_service(change),
             Record::EndpointSlice(change) => self.api.apply_slice(change),
             Record::Pod(change) => self.api.pods.apply(change),
             Record::Node(change) => self.api.nodes.apply(change),

@@ -47,7 +47,7 @@ pub enum Fault {
     },
     /// A request was acknowledged and not answered.
     Unanswered,
-    /// The end of a reply arrived, and these many bytes before it did not.
+    /// The same, on a connection where this many bytes were missing when later ones arrived.
     ReplyIncomplete {
         missing: u32,
     },

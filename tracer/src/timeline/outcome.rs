@@ -153,6 +153,8 @@ impl Reader<'_> {
             return None;
         };
         match bursts[greeting].starts {
+            // What arrived first was the middle of the answer.
+            _ if it.missing > 0 => self.outcome.progress = Progress::Greeted,
             Some(Content::Other) => self.fault(Fault::NotTls, hello.at_us, bursts[greeting].at_us),
             Some(Content::Alert) => {
                 self.fault(Fault::HandshakeRefused, hello.at_us, bursts[greeting].at_us)
@@ -273,11 +275,7 @@ impl Reader<'_> {
             let reset = it
                 .reset_us
                 .is_some_and(|reset| it.peer_closed_us.is_none_or(|closed| reset < closed));
-            let waiting = match it.missing {
-                0 => Fault::Unanswered,
-                missing => Fault::ReplyIncomplete { missing },
-            };
-            self.silence(since, waiting, Fault::ClosedMidCall { reset });
+            self.silence(since, Fault::Unanswered, Fault::ClosedMidCall { reset });
         } else if !it.h2 && self.peer_left().is_none() {
             let goodbye = after
                 .iter()
@@ -289,7 +287,11 @@ impl Reader<'_> {
                 .flatten()
                 .any(|start| is_a_timeout(goodbye.at_us - start))
             {
-                self.fault(Fault::PerhapsUnanswered, since, goodbye.at_us);
+                let fault = match it.missing {
+                    0 => Fault::PerhapsUnanswered,
+                    missing => Fault::ReplyIncomplete { missing },
+                };
+                self.fault(fault, since, goodbye.at_us);
             }
         }
         Some(())

@@ -2,6 +2,7 @@
 
 mod browser;
 mod check;
+mod edited;
 mod errors;
 mod explain;
 mod lab;

@@ -8,9 +8,11 @@ use crate::trace::{Caller, Span, Target, Time, Webhook};
 /// The default of `timeoutSeconds`.
 const USUAL_TIMEOUT: u32 = 10;
 /// How long after its timeout the apiserver may take to close a connection.
-const CLOSING: Span = Span::from_millis(1500);
+const CLOSING: Span = Span::from_millis(1000);
 /// The apiserver's own limit for a request that it passes on to an APIService.
-const REQUEST_TIMEOUT: Span = Span::from_secs(60);
+const REQUEST_TIMEOUT: u32 = 60;
+/// client-go's limit for a TLS handshake, whatever `timeoutSeconds` says.
+const HANDSHAKE_TIMEOUT: u32 = 10;
 
 pub struct Call<'a> {
     /// None where the trace cannot tell.
@@ -69,6 +71,22 @@ impl<'a> Call<'a> {
         (self.hooks.iter()).any(|hook| hook.caller == Caller::ApiService)
     }
 
+    /// Whether this dial failed at one of a name's addresses, after which Go tries the next.
+    pub fn has_fallback(&self, cluster: &Cluster, shape: &Shape) -> bool {
+        let (Some(dialled), Some(node)) = (shape.dialled, cluster.nodes.get(&shape.node)) else {
+            return false;
+        };
+        let recent = || node.lookups.iter().rev().take(1000);
+        let name = (shape.progress == Progress::Dialled)
+            .then(|| recent().find(|it| it.addresses.contains(&dialled.ip())));
+        name.flatten().is_some_and(|found| {
+            let mut addresses = recent()
+                .filter(|it| it.name == found.name)
+                .flat_map(|it| &it.addresses);
+            addresses.any(|it| *it != dialled.ip())
+        })
+    }
+
     pub fn ignores_failure(&self) -> bool {
         !self.hooks.is_empty() && self.webhooks().all(|webhook| webhook.ignore_failure)
     }
@@ -80,38 +98,67 @@ impl<'a> Call<'a> {
 
     /// What failed a call on this connection. A wait that its caller gave up on is no fault.
     pub fn failure(&self, attempt: &Attempt) -> Option<Fault> {
-        let fault = attempt.shape.fault?;
-        // A handshake outlives its call, which had timed out by the time that the server closed.
-        if fault == Fault::HandshakeClosed && self.timeout_reached(attempt).is_some() {
-            return Some(Fault::HandshakeStalled { missing: 0 });
+        let timed_out = || self.timeout_reached(attempt).is_some();
+        match attempt.shape.fault? {
+            // A handshake outlives its call, which had timed out by the time that the server closed.
+            Fault::HandshakeClosed if timed_out() => Some(Fault::HandshakeStalled { missing: 0 }),
+            // An APIService may carry streams, on which the client speaks last.
+            Fault::ClosedMidCall { reset: false } if self.is_api_service() && attempt.calls > 0 => {
+                None
+            }
+            fault => (!fault.is_wait() || timed_out()).then_some(fault),
         }
-        (!fault.is_wait() || self.timeout_reached(attempt).is_some()).then_some(fault)
     }
 
-    /// The `timeoutSeconds` that the connection's wait ran into.
+    /// The time limit, in seconds, that the connection's wait ran into.
     pub fn timeout_reached(&self, attempt: &Attempt) -> Option<u32> {
-        let shape = &attempt.shape;
-        let assumed = self.hooks.is_empty().then_some(USUAL_TIMEOUT);
-        let timeouts = self.webhooks().map(|it| it.timeout_seconds).chain(assumed);
-        let passed_on = self.is_api_service();
-        let reached = |&seconds: &u32| {
-            let timeout = Span::from_secs(seconds.into());
-            // The first call's time includes the dial and the handshake.
-            let before = attempt.fault_at - attempt.opened;
-            let first = attempt.calls == 0 && !shape.adopted && before < timeout;
-            let waited = attempt.waited + if first { before } else { Span::ZERO };
-            let longest = if passed_on { REQUEST_TIMEOUT } else { timeout };
-            let ended_by_it = match shape.fault {
-                // A reply may have been mistaken, and then the wait is only the connection's idleness.
-                Some(Fault::Unanswered | Fault::PerhapsUnanswered) => {
-                    shape.finished
-                        && (waited <= longest + CLOSING
-                            || assumed.is_some() && shape.progress < Progress::Served)
-                }
-                _ => true,
-            };
-            ended_by_it && waited >= Span::from_millis(900 * i64::from(seconds))
+        use Fault::*;
+        let (shape, fault) = (&attempt.shape, attempt.shape.fault?);
+        let mut limits = Vec::from_iter(self.webhooks().map(|it| it.timeout_seconds));
+        limits.extend(self.hooks.is_empty().then_some(USUAL_TIMEOUT));
+        // The first call's time includes the dial and the handshake.
+        let before = attempt.fault_at - attempt.opened;
+        let waited = |limit: u32| match attempt.calls == 0
+            && !shape.adopted
+            && before < Span::from_secs(limit.into())
+        {
+            true => attempt.waited + before,
+            false => attempt.waited,
         };
-        timeouts.filter(reached).max()
+        let nearly = |&limit: &u32| waited(limit) >= Span::from_millis(900 * i64::from(limit));
+        match fault {
+            // Here the apiserver ends the wait itself, at the limit. Any other end is its caller's,
+            // or that of a watch or an idle connection.
+            Unanswered | PerhapsUnanswered | ReplyIncomplete { .. } | Cancelled => {
+                limits.extend(self.is_api_service().then_some(REQUEST_TIMEOUT));
+                let unknown = self.hooks.is_empty() && shape.progress < Progress::Served;
+                let ended = shape.finished || fault == Cancelled;
+                let at_it = |&limit: &u32| {
+                    unknown || waited(limit) <= Span::from_secs(limit.into()) + CLOSING
+                };
+                limits
+                    .into_iter()
+                    .filter(nearly)
+                    .filter(at_it)
+                    .max()
+                    .filter(|_| ended)
+            }
+            // The wait ended, and a call was answered: it failed one only if it outlasted them all.
+            _ if attempt
+                .replies()
+                .is_some_and(|(_, last)| last > attempt.fault_at + attempt.waited) =>
+            {
+                let longest = limits.into_iter().max()?;
+                (waited(longest) >= Span::from_secs(longest.into())).then_some(longest)
+            }
+            _ => {
+                let shaking = (Progress::Connected..Progress::Secured).contains(&shape.progress);
+                limits.extend(
+                    (shaking && !matches!(fault, SynUnanswered { .. }))
+                        .then_some(HANDSHAKE_TIMEOUT),
+                );
+                limits.into_iter().filter(nearly).min()
+            }
+        }
     }
 }

@@ -28,6 +28,16 @@ pub enum Place<'a> {
 }
 
 impl Holder<'_> {
+    pub fn is_cilium_router(&self) -> bool {
+        match self.place {
+            Place::Recorded(Holding { interface, .. }) | Place::Routed(Some(interface)) => {
+                interface.as_ref() == "cilium_host"
+            }
+            Place::Router => true,
+            _ => false,
+        }
+    }
+
     /// To follow "the address is".
     pub fn place(&self) -> String {
         let node = &self.node;

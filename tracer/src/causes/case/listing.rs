@@ -1,9 +1,10 @@
 //! What the API said of a webhook's Service around one connection.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use super::Call;
-use crate::timeline::{Api, Attempt, Backend, Cluster};
+use crate::timeline::{Api, Attempt, Backend, Cluster, Progress};
 use crate::trace::{NodeName, ObjectName, Pod, Service, Source, Span, Target, Time};
 
 /// How far the recorder's view of the API ordinarily lags the dataplane's, at most.
@@ -24,8 +25,10 @@ pub struct Listing<'a> {
     /// Only this node's endpoints count, under `internalTrafficPolicy: Local`.
     pub confined_to: Option<&'a NodeName>,
     ipv6: bool,
+    /// Something accepted the connection.
+    accepted: bool,
     /// When the Service or its slices changed.
-    changes: Vec<Time>,
+    changes: Arc<[Time]>,
 }
 
 impl<'a> Listing<'a> {
@@ -60,6 +63,7 @@ impl<'a> Listing<'a> {
             watched,
             confined_to: (spec.node_local && by_dataplane).then_some(&shape.node),
             ipv6: asked.is_ipv6(),
+            accepted: shape.progress >= Progress::Connected,
             changes: api.service_changes(service),
         })
     }
@@ -112,7 +116,15 @@ impl<'a> Listing<'a> {
             let mut earlier = self.changes_before(self.time);
             !earlier.any(|at| self.backends_at(at).iter().any(|it| it.address == address))
         };
-        within(self.horizon).or_else(|| within(self.horizon + STALL).filter(|_| is_new()))
+        // With none ready, dataplanes fall back on those that are terminating and still serve.
+        let draining = || {
+            let mut backends = self.backends_at(self.time).into_iter();
+            let serving = backends.find(|it| it.address == address && it.endpoint.serving);
+            serving.filter(|_| self.accepted && self.ready().is_empty())
+        };
+        within(self.horizon)
+            .or_else(draining)
+            .or_else(|| within(self.horizon + STALL).filter(|_| is_new()))
     }
 
     /// When `address` last stopped being a ready endpoint before the connection, and what it was.

@@ -161,6 +161,12 @@ fn explain(
         pods.iter().filter_map(|(_, pod)| pod.reason.as_ref()),
     ));
     let namespace = name.namespace();
+    let backends = cluster.api.backends(name, time);
+    let is_listed = |pod: &ObjectName| {
+        backends
+            .iter()
+            .any(|it| it.endpoint.pod.as_ref() == Some(pod))
+    };
     let (why, fix) = match pods.first() {
         None if service.selector.is_empty() => (
             ": it has no selector, and no EndpointSlice lists one for this port".to_owned(),
@@ -171,12 +177,12 @@ fn explain(
             format!(": no pod matched its selector ({selector})"),
             format!("See why the webhook's workload in {namespace} has no pods (its ReplicaSet's events say), or correct the selector."),
         ),
-        Some(_) if pods.iter().any(|(_, pod)| pod.ready && !pod.terminating) => (
+        Some(_) if pods.iter().any(|(name, pod)| pod.ready && !pod.terminating && !is_listed(name)) => (
             ", although a pod was ready: the EndpointSlice had yet to list it".into(),
             "If this lasts, see that kube-controller-manager runs and can write EndpointSlices.".into(),
         ),
         Some((first, _)) => (
-            if reasons.is_empty() { ": its pods were not ready".into() } else { format!(": its pods were not ready ({reasons})") },
+            if reasons.is_empty() { ": the EndpointSlice had none of its pods as ready".into() } else { format!(": its pods were not ready ({reasons})") },
             format!("See why with `kubectl describe pod -n {namespace} {}`. Have installs wait until the webhook is ready.", first.name()),
         ),
     };

@@ -27,14 +27,11 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let foreign_certificate = case.identity.is_some();
     let mut others = listing.pods();
     others.retain(|(other, it)| {
-        // Pods with no owner are told apart by their containers alone.
-        let owners_differ =
-            pod.workload.is_some() && it.workload.is_some() && pod.workload != it.workload;
-        *other != name
-            && (!are_copies(pod, it)
-                || (worked(it)
-                    && (owners_differ || pod.labels != it.labels)
-                    && foreign_certificate))
+        let owners = pod.workload.as_ref().zip(it.workload.as_ref());
+        let apart = owners.map_or(telling_label(it, pod).is_some(), |(one, other)| {
+            one != other
+        });
+        *other != name && (!are_copies(pod, it) || (apart && worked(it) && foreign_certificate))
     });
     others.sort_by_key(|(_, it)| !worked(it));
     let (other_name, other) = others
@@ -52,11 +49,7 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let summary = format!(
         "The Service's selector ({selector}) matches {stranger} as well as {own}, and the call went to {stranger}."
     );
-    let mut telling = other
-        .labels
-        .iter()
-        .filter(|(key, value)| pod.labels.get(*key) != Some(value) && !key.contains("hash"));
-    let fix = match telling.next() {
+    let fix = match telling_label(other, pod) {
         Some((key, value)) => format!(
             "Add {key}={value} to the Service's selector: {own} has that label, and {stranger} has not."
         ),
@@ -87,4 +80,16 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             .proven_if(worked(other) && case.other_answered())
             .showing(evidence),
     )
+}
+
+/// A label that `own` has and `stranger` has not, other than those that mark a revision or a replica.
+fn telling_label<'a>(own: &'a Pod, stranger: &Pod) -> Option<(&'a String, &'a String)> {
+    let incidental = |key: &str| {
+        ["hash", "revision", "pod-name", "pod-index"]
+            .iter()
+            .any(|it| key.contains(it))
+    };
+    own.labels
+        .iter()
+        .find(|(key, value)| stranger.labels.get(*key) != Some(value) && !incidental(key))
 }

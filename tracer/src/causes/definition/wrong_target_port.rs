@@ -13,15 +13,43 @@ use crate::timeline::Fault;
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let (listing, to) = (case.listing.as_ref()?, case.endpoint()?.address);
     let api = &case.cluster.api;
-    let answered = match case.call.skips_verification() {
+    let known = |address| match case.call.skips_verification() {
         true => Vec::new(),
-        false => case.precedents.ports(listing.name, to.ip()),
+        false => case.precedents.ports(listing.name, address),
     };
-    if case.is_webhook() || answered.contains(&to.port()) {
+    let refused = case.fault == Some(Fault::Refused);
+    let shown = case.identity.is_some() || case.fault == Some(Fault::NotTls);
+    let mut replicas = listing
+        .backends_at(case.time)
+        .into_iter()
+        .map(|it| it.address.ip());
+    if case.is_webhook() || !(refused || shown) || replicas.any(|it| known(it).contains(&to.port()))
+    {
         return None;
     }
-    let ports = Vec::from_iter(case.pod().into_iter().flat_map(|(_, pod)| pod.ports()));
+    // Ports that other webhooks call through this Service are theirs.
+    let backends = api.backends(listing.name, case.time);
+    let is_anothers = |port: u16| {
+        let targets = api.hooks(case.time).map(|it| &it.webhook.target);
+        let others =
+            targets.filter(|it| it.service() == Some(listing.name) && it.port() != listing.port);
+        let mut names = others.filter_map(|it| listing.spec.port(it.port()));
+        names.any(|other| {
+            backends
+                .iter()
+                .any(|it| it.port_name == other.name && it.address.port() == port)
+        })
+    };
+    let mut ports = Vec::from_iter(case.pod().into_iter().flat_map(|(_, pod)| pod.ports()));
+    ports.retain(|it| it.port == to.port() || !is_anothers(it.port));
     let own = ports.iter().find(|it| it.port == to.port());
+    let mut answered = known(to.ip());
+    // A pod that declares this port and not the one that answered is a successor at the same address.
+    answered.retain(|&port| {
+        !is_anothers(port)
+            && (own.is_none_or(|it| is_for_monitoring(&it.name))
+                || ports.iter().any(|it| it.port == port))
+    });
     let others = || {
         ports
             .iter()
@@ -30,7 +58,14 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let named = others()
         .find(|it| is_for_webhook(&it.name))
         .or(others().find(|it| it.port == USUAL_PORT));
-    let sole = others().next().filter(|_| others().count() == 1);
+    let is_for_tls = |name: &str| {
+        ["https", "tls", "secure"]
+            .iter()
+            .any(|it| name.contains(it))
+    };
+    let sole = others()
+        .next()
+        .filter(|it| others().count() == 1 && is_for_tls(&it.name));
     // Another webhook's Service on the same port means one server with too few names.
     let sharer = match &case.identity {
         Some(Identity::Service(other))
@@ -52,13 +87,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .first()
         .copied()
         .or(named.or(sole).map(|it| it.port).filter(|_| misfit));
-    let fits_symptom = case.other_answered() || case.fault == Some(Fault::Refused);
     let for_monitoring = own.is_some_and(|it| is_for_monitoring(&it.name)) && case.other_answered();
-    if !fits_symptom
-        || (right.is_none()
-            && !for_monitoring
-            && !(sharer.is_some() && own.is_none_or(|it| !is_for_webhook(&it.name))))
-    {
+    let shared = sharer.is_some() && own.is_none_or(|it| !is_for_webhook(&it.name));
+    if right.is_none() && !for_monitoring && !shared {
         return None;
     }
 

@@ -34,8 +34,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             .node
             .as_ref()
             .is_some_and(|home| *home != holder.node)
+        || holder.is_cilium_router()
         || pod_ranges(case, &holder).next().is_some();
-    if !is_a_pods && !case.other_answered() && backend.endpoint.node.is_some() {
+    if !is_a_pods && !case.other_answered() {
         return None;
     }
     let summary = format!(

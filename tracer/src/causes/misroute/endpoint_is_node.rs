@@ -32,7 +32,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .listener
         .as_ref()
         .or(state.and_then(|it| it.listener(backend.address, case.time)));
-    let process = listener.and_then(|it| it.process.as_ref());
+    let process = listener
+        .and_then(|it| it.process.as_ref())
+        .filter(|_| !case.failed_to_connect());
     let spec = case
         .cluster
         .api

@@ -16,10 +16,12 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .backends_at(asked)
         .into_iter()
         .find(|it| it.address == to);
-    // A pod that is only unready is still there, and its silence is its own.
+    // A pod that is only unready, or draining, is still there, and its silence is its own.
     let acknowledged = !matches!(case.fault, Some(Fault::Unacknowledged { .. }));
     if case.is_untranslated()
-        || listed.is_some_and(|it| it.endpoint.ready || (acknowledged && !it.endpoint.terminating))
+        || listed.is_some_and(|it| {
+            it.endpoint.ready || (acknowledged && (it.endpoint.serving || !it.endpoint.terminating))
+        })
     {
         return None;
     }

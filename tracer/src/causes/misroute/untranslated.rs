@@ -18,9 +18,10 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let verdict = if case.was_held_back() {
         unknown_to_kube_proxy(case)
     } else if case.is_untranslated() && (case.failed_to_connect() || !case.is_webhook()) {
-        (fell_through(case))
-            .or_else(|| missing_entry(case))
-            .or_else(|| no_translator(case, listing))
+        fell_through(case).or_else(|| match works_unseen(case) {
+            true => None,
+            false => missing_entry(case).or_else(|| no_translator(case, listing)),
+        })
     } else {
         None
     }?;
@@ -34,6 +35,14 @@ fn untranslated(case: &Case<'_>, why: String, fix: String) -> Option<Verdict> {
         case.shape.asked_for()?
     );
     Some(Verdict::new(Cause::Untranslated, summary, fix))
+}
+
+/// This node has reached a webhook with the ClusterIP still on the wire.
+fn works_unseen(case: &Case<'_>) -> bool {
+    case.precedents.from(case.node).any(|(service, address)| {
+        let spec = case.cluster.api.services.get(service, case.time);
+        spec.is_some_and(|it| it.cluster_ips.contains(&address.ip()))
+    })
 }
 
 fn see_why(case: &Case<'_>, who: &str) -> String {
@@ -161,7 +170,8 @@ fn missing_entry(case: &Case<'_>) -> Option<Verdict> {
             ),
         };
         untranslated(case, why.into(), fix)?
-            .proven_if(seen_missing)
+            // Whoever accepted the connection may be a later translator.
+            .proven_if(seen_missing && case.failed_to_connect())
             .showing([Evidence::new(EvidenceKind::Rule, text)])
     } else {
         let program = misplaced.filter(|_| case.failed_to_connect())?;
@@ -191,12 +201,7 @@ fn missing_entry(case: &Case<'_>) -> Option<Verdict> {
 
 /// No translator was there at all, as before kube-proxy's first start.
 fn no_translator(case: &Case<'_>, listing: &Listing<'_>) -> Option<Verdict> {
-    let (api, node) = (&case.cluster.api, case.node);
-    let works_unseen = case.precedents.from(node).any(|(service, address)| {
-        api.services
-            .get(service, case.time)
-            .is_some_and(|it| it.cluster_ips.contains(&address.ip()))
-    });
+    let node = case.node;
     let (earlier, later) = case.readings.earlier_and_later();
     let at_other_times = earlier.iter().chain(later).any(has_entry)
         && !case.readings.balancers().any(|it| it.frontend)
@@ -212,8 +217,7 @@ fn no_translator(case: &Case<'_>, listing: &Listing<'_>) -> Option<Verdict> {
             .iter()
             .any(|name| it.interface.as_ref().starts_with(name))
     });
-    let hidden = works_unseen
-        || (!at_other_times && (late || case.readings.balancers().any(|it| it.frontend)));
+    let hidden = !at_other_times && (late || case.readings.balancers().any(|it| it.frontend));
     if hidden || !case.failed_to_connect() {
         return None;
     }

@@ -87,11 +87,15 @@ fn here(case: &Case<'_>, to: SocketAddr) -> Verdict {
         summary,
         format!("Allow {}, {place}.", allow(case, to)),
     )
-    .proven_if(rule.is_some_and(|rule| rule.certain || case.was_held_back()))
+    .proven_if(rule.is_some_and(|rule| rule.certain))
     .on(node)
     .keyed("here")
     .showing(rule.map(rule_evidence))
-    .showing(case.readings.legacy_note().filter(|_| rule.is_none()))
+    .showing(
+        case.readings
+            .legacy_note()
+            .filter(|_| rule.is_none_or(|it| !it.certain)),
+    )
 }
 
 /// A rule in another node's trace that stops the SYN in the way that was seen.
@@ -127,7 +131,9 @@ fn beyond(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
     let culprit = rule.map(|(node, _)| node).or(sender.as_ref());
     let fate = match (culprit, is_silent(case)) {
         (Some(node), _) => format!("a filter on {node} {} them", verb(case)),
-        (None, true) => "nothing came back. They or their answers were lost past that point".into(),
+        (None, true) => {
+            "nothing came back in time. They or their answers were lost past that point".into()
+        }
         (None, false) => "a filter past that point rejected them".into(),
     };
     let place = match rule {

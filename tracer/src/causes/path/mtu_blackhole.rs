@@ -32,7 +32,14 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             let text = format!(
                 "the short end of the server's answer arrived, and the {missing} bytes before it never did"
             );
-            ("from", (missing > SMALL).then_some(text), true)
+            // In a later call, the hole may be an old one that has long been filled.
+            let in_handshake = !case.failed_after_handshake();
+            let refuted = in_handshake && large_passed == Some(true);
+            (
+                "from",
+                (missing > SMALL && !refuted).then_some(text),
+                in_handshake,
+            )
         }
         _ => return None,
     };

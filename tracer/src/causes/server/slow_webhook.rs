@@ -16,8 +16,10 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .all(|it| matches!(it.caller, Caller::Validating | Caller::Mutating));
     let limit = match (case.call.hooks.is_empty(), admission) {
         (true, _) => format!("the default timeoutSeconds of {seconds}"),
-        (false, true) => format!("its timeoutSeconds of {seconds}"),
-        (false, false) => "the apiserver's time limit".into(),
+        (false, true) if case.call.webhooks().any(|it| it.timeout_seconds == seconds) => {
+            format!("its timeoutSeconds of {seconds}")
+        }
+        _ => format!("the apiserver's limit of {seconds} s"),
     };
     let raise = if admission && seconds < 30 {
         " Raising timeoutSeconds, to at most 30, only buys time."
@@ -25,12 +27,12 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         ""
     };
     let verdict = match case.fault? {
-        fault @ (Fault::Unanswered | Fault::PerhapsUnanswered | Fault::Cancelled) => Verdict::new(
+        fault @ (Fault::Unanswered | Fault::PerhapsUnanswered | Fault::ReplyIncomplete { .. } | Fault::Cancelled) => Verdict::new(
             Cause::SlowWebhook,
             format!("The request reached {}, which gave no complete answer within {limit}.", server(case)),
             format!("See what its handler waits for, such as the API or DNS, and whether it is short of CPU.{raise}"),
         )
-        .proven_if(fault != Fault::PerhapsUnanswered && !case.call.hooks.is_empty())
+        .proven_if(fault == Fault::Unanswered && !case.call.hooks.is_empty())
         .ruling_out(Cause::Dropped, "every byte of the request was acknowledged"),
         Fault::HandshakeStalled { .. } => Verdict::new(
             Cause::SlowWebhook,

@@ -52,7 +52,10 @@ fn intact_links(case: &Case<'_>, cause: Cause) -> Vec<(Cause, String)> {
         return out;
     }
     let ready = listing.ready();
-    if case.endpoint().is_some() && case.shape.wire.is_some() && !case.was_held_back() {
+    if case.endpoint().is_some_and(|it| it.endpoint.ready)
+        && case.shape.wire.is_some()
+        && !case.was_held_back()
+    {
         out.push((
             Cause::StaleDataplane,
             format!("{node} sent it to a ready endpoint"),

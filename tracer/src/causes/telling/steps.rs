@@ -30,6 +30,12 @@ fn standing(case: &Case<'_>, address: SocketAddr) -> Option<String> {
         return Some("the Service's ClusterIP".into());
     }
     if let Some(backend) = listing.endpoint(address) {
+        if !backend.endpoint.ready {
+            return Some(format!(
+                "a terminating endpoint that still served{}",
+                whose(&backend)
+            ));
+        }
         let since = listing
             .ready_since(address)
             .map(|at| format!(" since {}", at.clock()));

@@ -49,7 +49,8 @@ pub fn history(
     from: Time,
     until: Time,
 ) -> Vec<EndpointState> {
-    let changes = cluster.api.service_changes(service).into_iter();
+    let changes = cluster.api.service_changes(service);
+    let changes = changes.iter().copied();
     let mut times: Vec<Time> = changes.map(|time| time.max(from)).collect();
     times.retain(|time| *time <= until);
     times.dedup();
