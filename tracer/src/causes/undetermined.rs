@@ -67,6 +67,10 @@ pub(super) fn verdict(case: &Case<'_>) -> Verdict {
             ),
             format!("Look at {node}'s firewall, and at its route to the pod."),
         ),
+        Some(Fault::Unacknowledged { .. }) => undetermined(
+            "A large write was never acknowledged, and no probe shows whether small packets still passed. An MTU black hole, a filter and a peer that is gone all remain.",
+            "Record with `--probe auto`. By hand: ping the pod with the don't-fragment bit, at rising sizes.",
+        ),
         Some(Fault::Rejected { .. }) => undetermined(
             "The SYN drew an ICMP error that was not recorded. A firewall's reject and a router's \"unreachable\" both give this error.",
             "Record on the webhook's node too, or look there for a rejecting rule and for the route to the pod.",

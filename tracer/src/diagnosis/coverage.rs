@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::finding::{ApiserverCoverage, Coverage, GapCoverage, RecordingCoverage};
 use crate::timeline::{Cluster, Timeline};
-use crate::trace::{ApiserverId, Span};
+use crate::trace::{ApiserverId, Source, Span};
 
 /// A skew worth a note.
 const LARGE_SKEW: Span = Span::from_millis(500);
@@ -13,6 +13,7 @@ pub fn of(timeline: &Timeline) -> Coverage {
     let mut coverage = Coverage::default();
     for cluster in &timeline.clusters {
         recordings(cluster, &mut coverage);
+        coverage.gaps.extend(pauses(cluster));
         apiservers(cluster, &mut coverage);
     }
     if timeline.clusters.len() > 1 {
@@ -62,6 +63,29 @@ fn recordings(cluster: &Cluster, coverage: &mut Coverage) {
         let node = &cluster.recordings[0].header.node;
         coverage.notes.push(format!("The recorder on {node} never reached the API, so its connections are judged without Services and endpoints."));
     }
+}
+
+/// The times between two recordings of one node.
+fn pauses(cluster: &Cluster) -> Vec<GapCoverage> {
+    let mut recordings = Vec::from_iter(cluster.recordings.iter().filter(|it| !it.header.api_only));
+    recordings.sort_by_key(|it| (&it.header.node, it.header.started));
+    let mut gaps = Vec::new();
+    for run in recordings.chunk_by(|a, b| a.header.node == b.header.node) {
+        let mut reach = run[0].until;
+        for next in &run[1..] {
+            gaps.extend((next.header.started > reach).then(|| GapCoverage {
+                node: next.header.node.clone(),
+                source: Source::Connections,
+                subject: None,
+                from: reach,
+                until: next.header.started,
+                reason: "no recording of this time is among the input".into(),
+                count: None,
+            }));
+            reach = reach.max(next.until);
+        }
+    }
+    gaps
 }
 
 fn apiservers(cluster: &Cluster, coverage: &mut Coverage) {

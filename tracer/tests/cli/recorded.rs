@@ -233,3 +233,16 @@ fn traces_of_format_1_keep_their_findings() {
             .contains("damaged")
     );
 }
+
+#[test]
+fn the_time_between_two_recordings_of_a_node_is_a_gap() {
+    let later = lab::traces("healthy-host-network");
+    let report = explain("healthy", &["--format=json", &later[0]]).json();
+    let coverage = &report["coverage"];
+    let (recordings, gap) = (&coverage["recordings"], &coverage["gaps"][0]);
+    assert_eq!(gap["source"], "connections", "{coverage}");
+    assert_eq!(
+        (&gap["from"], &gap["until"]),
+        (&recordings[0]["until"], &recordings[1]["from"])
+    );
+}

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use super::mtu_blackhole::SMALL;
 use super::{absence, icmp_evidence, meaning};
 use crate::causes::Verdict;
 use crate::causes::case::{Case, rule_evidence};
@@ -21,7 +22,8 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             return is_filter.then(|| here(case, case.readings.only_target().unwrap_or(to)));
         }
         Fault::SynUnanswered { .. } | Fault::Rejected { .. } | Fault::Refused => beyond(case, to)?,
-        Fault::Unacknowledged { bytes, .. } => Verdict::new(
+        // Without a probe, a large write may as well have been too large.
+        Fault::Unacknowledged { bytes, .. } if bytes <= SMALL || case.probe.is_some() => Verdict::new(
             Cause::Dropped,
             format!("The connection to {to} was established, and then {bytes} bytes sent on it were never acknowledged. Its packets were lost on the way, or its peer was gone."),
             "Look for a filter or a NAT that forgets connections, and for a restart of the pod's node or its CNI at that time.",

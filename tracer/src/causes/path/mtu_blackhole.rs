@@ -9,7 +9,7 @@ use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::Fault;
 
 /// Any link carries this much.
-const SMALL: u32 = 536;
+pub(super) const SMALL: u32 = 536;
 
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let large_passed = case.probe.and_then(|it| it.large_passed);

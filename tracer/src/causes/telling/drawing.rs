@@ -115,10 +115,12 @@ pub fn path(case: &Case<'_>, verdict: &Verdict) -> Vec<Hop> {
             answerer(case).or(nobody),
         ),
     ];
-    let hop = |(stage, intended, actual)| Hop {
+    let stopped =
+        |stage| (broken == Some(stage) && case.was_held_back()).then(|| "turned away".to_owned());
+    let hop = |(stage, intended, actual): (_, _, Option<String>)| Hop {
         stage,
         intended,
-        actual,
+        actual: actual.or(stopped(stage)),
         broken: broken == Some(stage),
     };
     stages.into_iter().map(hop).collect()
