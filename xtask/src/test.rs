@@ -37,10 +37,11 @@ pub fn run(&Options { full }: &Options) -> Result<()> {
     };
     hooks::run(&hooks::Options::default(), &mut tally)?;
     scenarios::run(&lab, &mut tally)?;
-    if full {
-        vm::run(&vm::Options::default(), &mut tally)?;
-    } else {
-        tally.not_run.push("the VMs".into());
+    // The oldest kernel has the strictest verifier, so it always boots.
+    let boots = if full { Vec::new() } else { vec!["6.1".into()] };
+    vm::run(&vm::Options { boots }, &mut tally)?;
+    if !full {
+        tally.not_run.push("the other VMs".into());
     }
     tally.conclude()
 }

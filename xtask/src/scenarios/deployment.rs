@@ -153,6 +153,17 @@ fn start_before_the_network(lab: &Lab) -> Result<[Trace; 2]> {
             "others can read a trace"
         );
     }
+    let exec = [
+        "--namespace=kube-system",
+        "exec",
+        "daemonset/webhook-tracer",
+        "--",
+    ];
+    let checkup = lab.kubectl(&[&exec[..], &["/webhook-tracer", "doctor"]].concat())?;
+    ensure!(
+        checkup.ends_with("can be traced.\n"),
+        "in the pod, doctor says:\n{checkup}"
+    );
     let node = lab.kubectl(&["get", "node", cp.name(), "--output=yaml"])?;
     ensure!(
         node.contains("NetworkPluginNotReady"),

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 
 use super::{Scenario, incident::Ended, rules::stranger};
 use crate::{
-    lab::{Dataplane, Kubelets, Lab, Shape, Spec, Webhook},
+    lab::{Dataplane, Kubelets, Lab, Recorder, Shape, Spec, Webhook},
     tools::Tool,
 };
 
@@ -41,6 +41,17 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![scenario.shaped(shape).under(Dataplane::Ipvs).needing(TOOLS)]
 }
 
+/// Under emulation a recorder's first connection takes it seconds, which would be a gap beside the fault.
+fn record_a_call(lab: &Lab, webhook: &Webhook) -> Result<Recorder> {
+    let mut recorder = lab.record()?;
+    webhook.recovers()?;
+    recorder.until("the first call", |trace| {
+        Ok(!trace.connections()?.is_empty())
+    })?;
+    recorder.settle()?;
+    Ok(recorder)
+}
+
 /// The ClusterIP is local, on kube-ipvs0, and that is no collision.
 fn healthy(lab: &Lab, webhook: &Webhook) -> Result<()> {
     let trace = Ended::of(webhook, lab.record()?)?.trace;
@@ -57,7 +68,7 @@ fn healthy(lab: &Lab, webhook: &Webhook) -> Result<()> {
 
 /// The ClusterIP is still on kube-ipvs0, so whatever listens on the node's port 443 answers.
 fn missing_virtual_server(lab: &Lab, webhook: &Webhook) -> Result<()> {
-    let mut recorder = lab.record()?;
+    let mut recorder = record_a_call(lab, webhook)?;
     let _ingress = stranger(lab, "ingress.local", 443)?.start(lab.cp())?;
     lab.freeze_dataplane()?;
     let (service, pod) = (webhook.frontend(), webhook.endpoint().address);
@@ -83,7 +94,7 @@ fn missing_virtual_server(lab: &Lab, webhook: &Webhook) -> Result<()> {
 
 /// The webhook's pod is replaced, something else answers at the old address, and IPVS is behind.
 fn stale_real_server(lab: &Lab, webhook: &mut Webhook) -> Result<()> {
-    let mut recorder = lab.record()?;
+    let mut recorder = record_a_call(lab, webhook)?;
     let new = webhook.replica(&lab.worker)?;
     let former = webhook.endpoint().address;
     lab.freeze_dataplane()?;

@@ -71,7 +71,7 @@ const BOOTS: [Boot; 4] = [
 pub struct Options {
     /// Which to boot [default: all]
     #[arg(value_parser = BOOTS.map(|boot| boot.name))]
-    boots: Vec<String>,
+    pub boots: Vec<String>,
 }
 
 pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {

@@ -66,6 +66,8 @@ impl Dataplanes {
         let (bell, heard) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         heard.set_nonblocking(true)?;
+        // The first answer can take a tenth of a second, which the first connection should not wait for.
+        stack.spawn("modules", loaded::conntrack)?;
         let requests = Arc::default();
         let (node, shared) = (stack.node.clone(), Arc::clone(&requests));
         stack.spawn("dataplane", move || {
