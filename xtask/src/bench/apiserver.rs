@@ -77,7 +77,10 @@ pub fn inbound(rig: &Rig) -> Result<()> {
         let mut session = Session::new(api.connect()?);
         let mut list = || session.request("GET", PATH, "").map(drop);
         rate(5, &mut list)?;
-        let watch = || Session::new(api.connect()?).watch(&format!("{PATH}?watch=1"), OBJECTS);
+        let watch = || {
+            Session::new(api.connect()?)
+                .watch(&format!("{PATH}?watch=1&resourceVersion=0"), OBJECTS)
+        };
         Ok([rate(40, list)?, rate(15, watch)? * OBJECTS as f64])
     })?;
     compare("lists of 500 objects a second", &untraced[0], &traced[0]);
@@ -89,7 +92,8 @@ pub fn inbound(rig: &Rig) -> Result<()> {
 pub fn kube_proxy(rig: &Rig) -> Result<()> {
     const SYNCS: &str = "kubeproxy_sync_proxy_rules_duration_seconds";
     let lab = rig.lab;
-    scale::create_services(lab, 100)?;
+    // Past 1,000 endpoints kube-proxy leaves out the comments by which the lab knows its rules.
+    scale::create_services(lab, 90)?;
     let webhook = Webhook::install(lab, Spec::DEFAULT)?;
     let socket = lab
         .cp()
