@@ -17,7 +17,7 @@ mod words;
 
 pub use case::{Call, Precedents};
 pub use definition::{dials_endpoints, risks as definition_risks};
-pub use path::dns_failure;
+pub use path::{dns_failure, tunnelled};
 pub use server::chain::covers;
 pub use verdict::Verdict;
 pub use words::some_of;
@@ -31,7 +31,6 @@ type Rule = fn(&Case<'_>) -> Option<Verdict>;
 const UNPROVEN: &[Rule] = &[
     definition::service_missing::rule,
     path::proxied::rule,
-    path::tunnelled::rule,
     misroute::address_collision::behind_readiness,
     definition::no_endpoints::rule,
     misroute::foreign_rewrite::rule,

@@ -116,7 +116,9 @@ pub fn decoded(bytes: impl Read) -> impl Read {
 /// The lines of one text.
 pub struct Lines<'a> {
     reader: BufReader<&'a mut dyn Read>,
+    /// Up to a line feed. A carriage return by itself ends a line too.
     line: Vec<u8>,
+    taken: usize,
     number: u64,
     /// What ended the text early.
     broken: Option<io::Error>,
@@ -127,6 +129,7 @@ impl<'a> Lines<'a> {
         Self {
             reader: BufReader::with_capacity(128 << 10, text),
             line: Vec::new(),
+            taken: 0,
             number: 0,
             broken: None,
         }
@@ -134,18 +137,23 @@ impl<'a> Lines<'a> {
 
     /// The next line's number, and the line without its ending.
     pub fn next_line(&mut self) -> Result<Option<(u64, &[u8])>, Refusal> {
-        self.line.clear();
         self.number += 1;
-        if self.broken.is_none() {
-            let mut bounded = (&mut self.reader).take(MAX_LINE as u64 + 1);
-            self.broken = bounded.read_until(b'\n', &mut self.line).err();
+        if self.taken == self.line.len() {
+            self.line.clear();
+            self.taken = 0;
+            if self.broken.is_none() {
+                let mut bounded = (&mut self.reader).take(MAX_LINE as u64 + 1);
+                self.broken = bounded.read_until(b'\n', &mut self.line).err();
+            }
+            if self.line.len() > MAX_LINE {
+                return Err(Refusal::LongLine(self.number));
+            }
         }
-        if self.line.len() > MAX_LINE {
-            return Err(Refusal::LongLine(self.number));
-        }
-        let line = self.line.strip_suffix(b"\n").unwrap_or(&self.line);
-        let line = line.strip_suffix(b"\r").unwrap_or(line);
-        Ok((!self.line.is_empty()).then_some((self.number, line)))
+        let rest = &self.line[self.taken..];
+        let end = memchr::memchr2(b'\r', b'\n', rest).unwrap_or(rest.len());
+        let ending = 1 + usize::from(rest[end..].starts_with(b"\r\n"));
+        self.taken += rest.len().min(end + ending);
+        Ok((!rest.is_empty()).then_some((self.number, &rest[..end])))
     }
 }
 

@@ -126,6 +126,7 @@ fn every_way_of_saving_a_trace_gives_its_records() {
         ("clean", clean.clone().into()),
         ("no last newline", clean.trim_end().into()),
         ("CRLF", clean.replace('\n', "\r\n").into()),
+        ("CR", clean.replace('\n', "\r").into()),
         ("byte-order mark", format!("\u{feff}{clean}").into()),
         ("UTF-16", utf16),
         ("gzip", gzip(clean.as_bytes())),

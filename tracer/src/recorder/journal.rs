@@ -99,7 +99,7 @@ impl Journal {
         }
         for finding in news.findings.iter().chain(&news.healed) {
             super::log::Stderr
-                .write_all(report::plain(finding).as_bytes())
+                .write_all((report::plain(finding) + "\n").as_bytes())
                 .ok();
         }
     }

@@ -28,6 +28,7 @@ const PORT: u16 = 7443;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("aggregator-routing", aggregator_routing),
+        Scenario::new("aggregator-routing-no-endpoints", nothing_to_dial),
         Scenario::new("process-k3s-server", |lab| named(lab, "k3s-server")),
         Scenario::new("process-k3s", |lab| named(lab, "k3s")).full_only(),
         Scenario::new("process-kubelite", |lab| named(lab, "kubelite")).full_only(),
@@ -37,12 +38,28 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-/// The apiserver dials the pod itself, and so knows when there is none.
-fn aggregator_routing(lab: &Lab) -> Result<()> {
+fn route_by_endpoints(lab: &Lab) -> Result<()> {
     lab.restart_apiservers(&Extras {
         args: vec!["--enable-aggregator-routing".into()],
         ..Extras::default()
-    })?;
+    })
+}
+
+/// The apiserver knows when there is no endpoint, and opens no socket.
+fn nothing_to_dial(lab: &Lab) -> Result<()> {
+    route_by_endpoints(lab)?;
+    let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
+    incident.webhook.route(&[])?;
+    let error = incident.fails_with("no endpoints available")?;
+    incident.webhook.route(&[incident.webhook.endpoint()])?;
+    incident
+        .end()?
+        .blames_given(&error, "no-endpoints", |finding| finding.proven())
+}
+
+/// The apiserver dials the pod itself.
+fn aggregator_routing(lab: &Lab) -> Result<()> {
+    route_by_endpoints(lab)?;
     let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
     let fault = collide(lab.cp(), &incident.webhook)?;
     incident.fails_with(&kubelet_answered(lab.cp(), &incident.webhook))?;

@@ -17,6 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("proxied", proxied),
         Scenario::new("proxied-intercepted", proxied_intercepted),
+        Scenario::new("proxy-down", proxy_down),
         Scenario::new("healthy-proxy", healthy_proxy).full_only(),
         Scenario::new("tunnelled", tunnelled),
         Scenario::new("tunnelled-unix-socket", tunnelled_over_unix_socket).full_only(),
@@ -107,6 +108,14 @@ fn proxied_intercepted(lab: &Lab) -> Result<()> {
             .mentions(proxy_address())?
             .mentions(NO_PROXY)?
             .advises(".svc")
+    })
+}
+
+/// No CONNECT is sent, so nothing on the connection names the webhook.
+fn proxy_down(lab: &Lab) -> Result<()> {
+    let elsewhere = |_: &Webhook| Ok(unavailable(PROXY_PORT + 1));
+    through_proxy(lab, elsewhere, "proxyconnect tcp")?.blames("proxied", |finding| {
+        finding.mentions(proxy_address())?.advises(".svc")
     })
 }
 

@@ -38,8 +38,7 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let (shape, node, settings) = (case.shape, case.node, case.settings());
     let variable = settings.and_then(|it| it.https_proxy.as_ref());
     let unreached = settings.is_some_and(|it| was_for_the_proxy(case.cluster, shape, it));
-    let is_tunnel = variable.is_none() && settings.is_some_and(|it| it.egress_selector);
-    if (shape.proxy.is_none() && !unreached) || is_tunnel {
+    if shape.proxy.is_none() && !unreached {
         return None;
     }
     let proxy = shape.dialled?;

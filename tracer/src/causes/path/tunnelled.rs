@@ -1,29 +1,19 @@
 //! `tunnelled`: a call failed inside an egress tunnel, with no onward connection in sight.
 //!
-//! Only a tunnel that is asked in clear shows whose call it carries. For the others it takes the
-//! error, which `diagnosis::errors` accounts for.
+//! A tunnel is reached over TLS or a Unix socket, so no hook sees whose call it carries or what
+//! became of it. This cause is therefore known only from a given error.
 
-use crate::causes::Verdict;
-use crate::causes::case::Case;
-use crate::finding::{Cause, Evidence, EvidenceKind};
+use crate::timeline::Cluster;
+use crate::trace::ObjectName;
 
-pub fn rule(case: &Case<'_>) -> Option<Verdict> {
-    let (request, tunnel) = (case.shape.proxy.as_ref()?, case.shape.dialled?);
-    let answer = request
-        .status
-        .map_or("no answer".into(), |status| status.to_string());
-    let summary = format!(
-        "The apiserver sends its calls through the egress tunnel at {tunnel}, and this one failed there with no onward connection in sight."
-    );
-    let fix =
-        "See that the tunnel's agents are up and can reach the pod; their log has the failed dial.";
-    let evidence = Evidence::new(
-        EvidenceKind::Proxy,
-        format!("CONNECT {} got {answer}", request.target),
-    );
-    Some(
-        Verdict::new(Cause::Tunnelled, summary, fix)
-            .proven_if(request.status != Some(200))
-            .showing([evidence]),
-    )
+/// Every watched apiserver has an egress selector, and none was seen to dial the Service itself.
+pub fn is_only_way_to(cluster: &Cluster, service: &ObjectName) -> bool {
+    let all = cluster.apiservers.values();
+    let mut watched = all
+        .filter(|it| it.watched_since.is_some() && cluster.serves(it))
+        .peekable();
+    let mut dialled = cluster.attempts.iter().map(|it| it.shape.service.as_ref());
+    watched.peek().is_some()
+        && watched.all(|it| it.settings.egress_selector)
+        && !dialled.any(|it| it == Some(service))
 }

@@ -48,7 +48,7 @@ pub fn path(case: &Case<'_>, verdict: &Verdict) -> Vec<Hop> {
         .is_some_and(|(it, to)| it.endpoint(to).is_some());
     let broken = match verdict.cause {
         Cause::Undetermined => None,
-        Cause::Proxied | Cause::Tunnelled | Cause::ServiceMissing => Some(Stage::Apiserver),
+        Cause::Proxied | Cause::ServiceMissing => Some(Stage::Apiserver),
         Cause::ForeignRewrite if verdict.culprit.as_ref() != Some(case.node) => Some(Stage::Route),
         Cause::NoEndpoints
         | Cause::StaleDataplane

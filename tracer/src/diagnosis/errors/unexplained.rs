@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::index::Outcome;
 use super::{QUOTED, quote};
+use crate::causes::tunnelled;
 use crate::finding::{
     Cause, Confidence, Evidence, EvidenceKind, Finding, FindingId, Hidden, Severity,
 };
@@ -91,20 +92,11 @@ impl<'a> Unexplained<'a> {
         }
     }
 
-    /// Every apiserver has an egress selector, and none was seen to dial the Service.
     fn only_tunnelled(&self, outcome: &Outcome) -> bool {
         let Some(cluster) = self.cluster(outcome) else {
             return false;
         };
-        let mut watched = cluster
-            .apiservers
-            .values()
-            .filter(|it| it.watched_since.is_some() && cluster.serves(it))
-            .peekable();
-        watched.peek().is_some()
-            && watched.all(|apiserver| apiserver.settings.egress_selector)
-            && outcome.service.is_some()
-            && connections(cluster, outcome) == 0
+        (outcome.service.as_ref()).is_some_and(|it| tunnelled::is_only_way_to(cluster, it))
             && outcome
                 .loose
                 .iter()
