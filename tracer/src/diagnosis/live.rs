@@ -227,3 +227,39 @@ impl Live {
         self.risks = standing;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::{Change, EndpointSlice, Heartbeat, ObjectName};
+
+    #[test]
+    fn history_stops_growing_under_churn() {
+        let trace = include_str!("../../tests/fixtures/lab/healthy.jsonl");
+        let Ok(Record::Header(header)) = serde_json::from_str(trace.lines().next().unwrap()) else {
+            panic!("a trace begins with its header");
+        };
+        let (start, mut live) = (header.started, Live::new(header));
+        let mut held = Vec::new();
+        for second in 0..3600 {
+            let time = start + Span::from_secs(second);
+            // One slice keeps changing, and others come and go.
+            let slices = [(0, true), (second + 2, true), (second + 1, false)];
+            for (number, exists) in slices {
+                live.apply(Record::EndpointSlice(Change {
+                    time,
+                    name: ObjectName::new(format!("a/{number}")),
+                    revision: Some(second as u64),
+                    listed: false,
+                    modified: None,
+                    object: exists.then(Box::<EndpointSlice>::default),
+                }));
+            }
+            live.apply(Record::Heartbeat(Heartbeat { time }));
+            live.advance(time);
+            held.push(live.cluster().api.changes().count());
+        }
+        assert!(held[300] < held[900]);
+        assert_eq!(held[900], held[3300]);
+    }
+}
