@@ -78,26 +78,34 @@ pub fn static_binary(target: Option<&str>) -> PathBuf {
     workspace::target().join(Path::new(&triple(target)).join("release").join(BINARY))
 }
 
+/// The same image around an unoptimised binary, which builds in a third of the time.
+pub fn build_unoptimised() -> Result<PathBuf> {
+    let target = triple(None);
+    compile(&target, "dev")?;
+    build(&Options {
+        binary: Some(workspace::target().join(target).join("debug").join(BINARY)),
+        output: Some(workspace::target().join("unoptimised-image.tar")),
+        ..Options::default()
+    })
+}
+
 /// Builds the release binary that needs no libraries, and returns its path.
 pub fn build_static(target: Option<&str>) -> Result<PathBuf> {
-    let target = &triple(target);
+    compile(&triple(target), "release")?;
+    Ok(static_binary(target))
+}
+
+fn compile(target: &str, profile: &str) -> Result<()> {
     progress(format!(
         "building a static {BINARY} for {target}; the first time takes minutes"
     ));
     workspace::run(
         workspace::cargo()
-            .args([
-                "build",
-                "--release",
-                "--locked",
-                "--package",
-                BINARY,
-                "--target",
-                target,
-            ])
-            .env("RUSTFLAGS", STATIC),
-    )?;
-    Ok(static_binary(Some(target)))
+            .args(["build", "--locked", "--package", BINARY])
+            .args(["--profile", profile, "--target", target])
+            .env("RUSTFLAGS", STATIC)
+            .env("CARGO_PROFILE_DEV_STRIP", "true"),
+    )
 }
 
 struct Image {

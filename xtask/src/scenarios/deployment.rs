@@ -33,19 +33,28 @@ pub fn scenarios() -> Vec<Scenario> {
         kubelets: Kubelets::Registered,
         ..Shape::DEFAULT
     };
-    vec![
-        Scenario::new("deploy-bootstrap", bootstrap)
+    let scenario = |name: &str, build: Build| {
+        Scenario::new(name, move |lab| bootstrap(lab, build))
             .shaped(shape)
             .under(Dataplane::None)
-            .needing(&[HELM]),
+            .needing(&[HELM])
+    };
+    vec![
+        scenario("deploy-bootstrap", image::build_unoptimised),
+        scenario("deploy-bootstrap-release", || {
+            image::build(&image::Options::default())
+        })
+        .full_only(),
     ]
 }
 
-fn bootstrap(lab: &Lab) -> Result<()> {
+type Build = fn() -> Result<PathBuf>;
+
+fn bootstrap(lab: &Lab, build: Build) -> Result<()> {
     lab.spoil();
     let archive = match env::var_os(IMAGE_VARIABLE) {
         Some(path) => fs::canonicalize(path)?,
-        None => image::build(&image::Options::default())?,
+        None => build()?,
     };
     lab.nodes()
         .try_for_each(|node| node.import_image(&archive))?;
