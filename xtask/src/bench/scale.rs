@@ -23,7 +23,8 @@ use crate::{
 
 const SERVICES: usize = 5000;
 const CRDS: usize = 300;
-const SOAK: Duration = Duration::from_secs(40);
+/// Longer than the ten minutes of history that the live diagnosis keeps.
+const SOAK: Duration = Duration::from_secs(780);
 
 /// Creates `count` objects, a few at a time.
 pub fn create(api: &Api, count: usize, object: impl Fn(usize) -> Value + Sync) -> Result<()> {
@@ -128,17 +129,17 @@ pub fn run(rig: &Rig) -> Result<()> {
 
     let (changes, samples) = soak(rig, &webhook, || rig::memory(&recorder.daemon, "VmRSS"))?;
     load("during the soak", &started, &metrics()?);
-    let quarters: Vec<f64> = (samples.chunks(samples.len().div_ceil(4)))
-        .map(|quarter| Samples(quarter.to_vec()).median())
+    let minutes: Vec<f64> = (samples.chunk_by(|a, b| a.0 == b.0))
+        .map(|minute| Samples(minute.iter().map(|(_, mib)| *mib).collect()).median())
         .collect();
     judge(
         format!(
-            "resident over {} s and {changes} changes, MiB",
+            "resident by minute, over {} s and {changes} changes, MiB",
             SOAK.as_secs()
         ),
-        format!("{quarters:.1?}"),
-        "the second half grows by at most 1",
-        quarters[quarters.len() - 1] - quarters[1] <= 1.0,
+        format!("{minutes:.1?}"),
+        "the last two minutes grow by at most 1",
+        minutes[minutes.len() - 1] - minutes[minutes.len() - 3] <= 1.0,
     );
     let peak = rig::memory(&recorder.daemon, "VmHWM")?;
     judge(
@@ -181,7 +182,7 @@ fn soak(
     rig: &Rig,
     webhook: &Webhook,
     resident: impl Fn() -> Result<f64>,
-) -> Result<(usize, Vec<f64>)> {
+) -> Result<(usize, Vec<(u64, f64)>)> {
     let api = &rig.lab.api;
     let (start, mut changes, mut samples) = (Instant::now(), 0, Vec::new());
     for round in (1..).take_while(|_| start.elapsed() < SOAK) {
@@ -194,7 +195,7 @@ fn soak(
         }
         webhook.publish(&[webhook.endpoint()][..round % 2])?;
         changes += 6;
-        samples.push(resident()?);
+        samples.push((start.elapsed().as_secs() / 60, resident()?));
     }
     Ok((changes, samples))
 }
