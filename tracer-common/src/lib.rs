@@ -165,7 +165,8 @@ pub struct Flow {
     pub timeouts: u32,
     pub mss: u32,
     pub missing: u32,
-    pub padding: u32,
+    /// The reset acknowledged nothing.
+    pub stateless_reset: u32,
     pub bursts: [Burst; (HEAD_BURSTS + TAIL_BURSTS) as usize],
 }
 

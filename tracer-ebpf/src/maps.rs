@@ -152,9 +152,6 @@ pub fn report(flow: &mut Flow, now: u64) {
     flow.dirty = u8::from(!sent);
     if sent {
         flow.reported = 1;
-    } else if flow.closed != 0 && flow.reported == 0 && flow.dns == 0 {
-        flow.muted = 1;
-        count(counter::LOST_CONNECTIONS);
     } else {
         count(counter::LOST_EVENTS);
     }

@@ -82,6 +82,7 @@ pub fn ingress(packet: Packet<'_>) {
         if flow.reset == 0 {
             flow.reset = now;
             flow.reset_locally = u8::from(packet.ifindex() == LOOPBACK);
+            flow.stateless_reset = u32::from(segment.flags & ACK == 0);
             maps::report(flow, now);
         }
         return;

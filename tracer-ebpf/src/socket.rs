@@ -6,6 +6,7 @@ use aya_ebpf::bindings::{
     BPF_TCP_CLOSE_WAIT, BPF_TCP_ESTABLISHED,
 };
 use aya_ebpf::programs::{SockContext, SockOpsContext, SockoptContext};
+use webhook_tracer_common::counter;
 
 use crate::context::{self, Tcp};
 use crate::{exchange, maps};
@@ -86,5 +87,10 @@ pub fn release(context: &SockContext) {
     if let Some(flow) = maps::flow_or_adopted(&sock, cookie) {
         flow.closed = context::now();
         maps::report(flow, flow.closed);
+        // Counted only here, which runs once: the peer's FIN may be reported on another CPU meanwhile.
+        if flow.reported == 0 && flow.dns == 0 {
+            flow.muted = 1;
+            maps::count(counter::LOST_CONNECTIONS);
+        }
     }
 }

@@ -44,6 +44,7 @@ pub fn apply(flow: &Flow, clock: &Clock, connection: &mut Connection) {
     connection.peer_closed_us = at(flow.peer_closed);
     connection.reset_us = at(flow.reset);
     connection.reset_locally = flow.reset_locally != 0;
+    connection.stateless_reset = flow.stateless_reset != 0;
     connection.closed_us = at(flow.closed);
     connection.sent = flow.sent;
     connection.received = flow.received;

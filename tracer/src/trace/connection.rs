@@ -81,6 +81,10 @@ pub struct Connection {
     /// The reset came from this node's loopback device.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reset_locally: bool,
+    /// The reset had no ACK flag. A socket that aborts sets it; a filter, or a host that has no such
+    /// connection, does not (RFC 9293, section 3.10.7.1).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stateless_reset: bool,
     /// The apiserver closed its socket.
     #[serde(default, skip_serializing_if = "is_default")]
     pub closed_us: Option<Span>,

@@ -30,6 +30,8 @@ use serde::{Deserialize, Serialize};
 
 /// Raised only for a change that older readers would misread.
 pub const FORMAT_VERSION: u32 = 1;
+/// How the recorder begins a header's line.
+pub const HEADER_OPENING: &[u8] = br#"{"type":"header","#;
 
 /// One line of a trace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
