@@ -41,6 +41,11 @@ pub fn boot() -> Time {
     Time::now() - elapsed(ClockId::CLOCK_BOOTTIME)
 }
 
+/// How much of a core this thread has used.
+pub fn thread_time() -> std::time::Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Default::default(), Into::into)
+}
+
 fn elapsed(clock: ClockId) -> Span {
     clock_gettime(clock).map_or(Span::ZERO, |time| std::time::Duration::from(time).into())
 }

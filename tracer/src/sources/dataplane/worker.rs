@@ -2,7 +2,8 @@
 //!
 //! Followed destinations are read one at a time, so a capture never waits for more than one of
 //! them. After a round the thread rests for a multiple of the time that the round took, which
-//! bounds its share of a core however large the ruleset is and however often it changes.
+//! bounds its share of a core however large the ruleset is and however often it changes. Quiet time
+//! counts as rest in advance, so each of a few transactions in quick succession is read at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{ErrorKind, Read};
@@ -21,8 +22,8 @@ use super::netlink::canonical;
 use super::programs::Watch;
 use super::reader::{Reader, Target};
 use super::{Flow, Requests, Translations, cilium};
-use crate::sources::Facts;
 use crate::sources::inspector::Inspector;
+use crate::sources::{Facts, clock};
 use crate::trace::{
     ApiserverId, Dataplane, Direction, NodeName, Programs, Record, Rule, Span, Time,
 };
@@ -33,6 +34,7 @@ const SURVEY: Duration = Duration::from_secs(3);
 /// Rest, as a multiple of work, after a round of ruleset walks and after a poll.
 const REST_AFTER_ROUND: u32 = 20;
 const REST_AFTER_POLL: u32 = 200;
+const MOST_REST_IN_ADVANCE: Duration = Duration::from_secs(10);
 const FLOW_LIFE: Duration = Duration::from_secs(60);
 const MAX_FLOWS: usize = 64;
 const MAX_ROUTES: usize = 16;
@@ -73,7 +75,7 @@ impl Worker {
             round: BTreeSet::new(),
             round_cost: Duration::ZERO,
             rules_changed: false,
-            next_round: Instant::now(),
+            next_round: Instant::now() - MOST_REST_IN_ADVANCE,
             next_poll: Instant::now(),
             apiservers: BTreeMap::new(),
             pin_directories: cilium::directories([].into_iter()),
@@ -228,20 +230,22 @@ impl Worker {
     }
 
     fn continue_round(&mut self) {
-        let start = Instant::now();
-        if self.round.is_empty() && self.rules_changed && start >= self.next_round {
+        if self.round.is_empty() && self.rules_changed && Instant::now() >= self.next_round {
             self.rules_changed = false;
             self.round = self.followed.keys().cloned().collect();
         }
         let Some(target) = self.round.pop_first() else {
             return;
         };
+        // Time spent waiting for a core is no work, and must not earn a rest.
+        let start = clock::thread_time();
         if let Some(followed) = self.followed.get_mut(&target) {
             followed.update(self.reader.whole(&target, 3), &self.facts);
         }
-        self.round_cost += start.elapsed();
+        self.round_cost += clock::thread_time().saturating_sub(start);
         if self.round.is_empty() {
-            self.next_round = Instant::now() + mem::take(&mut self.round_cost) * REST_AFTER_ROUND;
+            let rested_from = self.next_round.max(Instant::now() - MOST_REST_IN_ADVANCE);
+            self.next_round = rested_from + mem::take(&mut self.round_cost) * REST_AFTER_ROUND;
             self.reader.gaps.end_pass(Part::Rules);
         }
     }
