@@ -324,11 +324,19 @@ pub struct Coverage {
     pub apiservers: Vec<ApiserverCoverage>,
     /// How many apiservers were watched and judged. One that restarted counts once.
     pub apiservers_watched: usize,
+    /// The cluster of which the fewest were. `--expect-apiservers` is compared with this.
+    pub least_watched: ClusterCoverage,
     /// How many connections were judged.
     pub connections: u64,
     pub gaps: Vec<GapCoverage>,
     /// What could not be checked, and other limits of this report.
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct ClusterCoverage {
+    pub cluster: Option<ClusterId>,
+    pub apiservers: usize,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]

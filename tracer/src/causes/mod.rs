@@ -16,7 +16,7 @@ mod verdict;
 mod words;
 
 pub use case::{Call, Precedents};
-pub use definition::{dials_endpoints, risks as definition_risks};
+pub use definition::{Routing, risks as definition_risks};
 pub use path::{dns_failure, tunnelled};
 pub use server::chain::covers;
 pub use verdict::Verdict;

@@ -1,9 +1,12 @@
 //! `undetermined`: a call failed and the evidence does not decide. Says what would.
 
+use std::net::SocketAddr;
+
 use super::Verdict;
-use super::case::Case;
+use super::case::{Case, rule_evidence};
 use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::Fault;
+use crate::trace::{NodeName, Rule};
 
 fn undetermined(summary: impl Into<String>, fix: impl Into<String>) -> Verdict {
     Verdict::new(Cause::Undetermined, summary, fix)
@@ -43,6 +46,18 @@ pub(super) fn translation(case: &Case<'_>) -> Option<Verdict> {
             .keyed("translation")
             .showing(case.readings.legacy_note()),
     )
+}
+
+/// A URL names a node, a rule there leads on, and the server behind it fails the handshake.
+pub(super) fn published(node: &NodeName, rule: &Rule, to: SocketAddr) -> Verdict {
+    undetermined(
+        format!(
+            "A NAT rule on {node} sent the call on to {to}, where the handshake failed. The trace does not show whether that is the webhook."
+        ),
+        format!("If {to} is the webhook, correct its certificate. If not, remove or narrow that rule."),
+    )
+    .keyed("published")
+    .showing([rule_evidence(rule)])
 }
 
 pub(super) fn verdict(case: &Case<'_>) -> Verdict {
@@ -86,8 +101,8 @@ pub(super) fn verdict(case: &Case<'_>) -> Verdict {
             format!("{with_error} Record with `--probe auto`, on the webhook's node too."),
         ),
         Some(Fault::HandshakeRefused) => undetermined(
-            "The server refused the handshake with an alert. It may have no certificate for this name, or share no TLS version \
-             or cipher with the apiserver.",
+            "The server refused the handshake with an alert. It may demand a client certificate, have no certificate for this \
+             name, or share no TLS version or cipher with the apiserver.",
             format!("Read the server's log. {with_error} It names the alert."),
         ),
         _ => undetermined("A call failed in a way that no rule explains.", with_error),

@@ -1,7 +1,7 @@
 //! What a rule concludes about one connection.
 
 use crate::finding::{Cause, Confidence, Evidence, Hidden, Hop, RuledOut};
-use crate::trace::NodeName;
+use crate::trace::{NodeName, Time};
 
 #[derive(Clone)]
 pub struct Verdict {
@@ -12,6 +12,8 @@ pub struct Verdict {
     pub key: String,
     /// Some server other than the webhook answered, so this is never the noise of a start.
     pub other_answered: bool,
+    /// Since when the dataplane had been sending calls to a former endpoint.
+    pub stale_since: Option<Time>,
     pub hidden: Option<Hidden>,
     pub summary: String,
     pub evidence: Vec<Evidence>,
@@ -29,6 +31,7 @@ impl Verdict {
             culprit: None,
             key: String::new(),
             other_answered: false,
+            stale_since: None,
             hidden: None,
             summary: summary.into(),
             evidence: Vec::new(),

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::finding::{ApiserverCoverage, Coverage, GapCoverage, RecordingCoverage};
+use crate::finding::{
+    ApiserverCoverage, ClusterCoverage, Coverage, GapCoverage, RecordingCoverage,
+};
 use crate::timeline::{Cluster, Timeline};
 use crate::trace::{ApiserverId, Source, Span};
 
@@ -11,11 +13,14 @@ const LARGE_SKEW: Span = Span::from_millis(500);
 
 pub fn of(timeline: &Timeline) -> Coverage {
     let mut coverage = Coverage::default();
+    let mut watched = Vec::new();
     for cluster in &timeline.clusters {
         recordings(cluster, &mut coverage);
         coverage.gaps.extend(pauses(cluster));
-        apiservers(cluster, &mut coverage);
+        watched.push((cluster, apiservers(cluster, &mut coverage)));
     }
+    coverage.apiservers_watched = watched.iter().map(|(_, count)| count).sum();
+    coverage.least_watched = least_watched(&watched, &coverage);
     if timeline.clusters.len() > 1 {
         let count = timeline.clusters.len();
         coverage.notes.push(format!(
@@ -23,6 +28,26 @@ pub fn of(timeline: &Timeline) -> Coverage {
         ));
     }
     coverage
+}
+
+/// Recordings that never learnt their cluster may belong to any, and count for each.
+fn least_watched(watched: &[(&Cluster, usize)], coverage: &Coverage) -> ClusterCoverage {
+    let (known, unknown): (Vec<_>, Vec<_>) = watched.iter().partition(|(it, _)| it.id.is_some());
+    let judged =
+        |id: &ApiserverId| (coverage.apiservers.iter()).any(|it| it.id == *id && it.judged);
+    // The recorder began with a kubeconfig for some other cluster, and then found the right one.
+    let false_start = |cluster: &Cluster| cluster.apiservers.keys().any(judged);
+    let least = (known.into_iter())
+        .filter(|(cluster, count)| *count > 0 || !false_start(cluster))
+        .min_by_key(|(_, count)| *count);
+    ClusterCoverage {
+        cluster: least.and_then(|(cluster, _)| cluster.id.clone()),
+        apiservers: least
+            .into_iter()
+            .chain(unknown)
+            .map(|(_, count)| count)
+            .sum(),
+    }
 }
 
 fn recordings(cluster: &Cluster, coverage: &mut Coverage) {
@@ -88,7 +113,8 @@ fn pauses(cluster: &Cluster) -> Vec<GapCoverage> {
     gaps
 }
 
-fn apiservers(cluster: &Cluster, coverage: &mut Coverage) {
+/// Says how many were watched and judged.
+fn apiservers(cluster: &Cluster, coverage: &mut Coverage) -> usize {
     let mut counts: BTreeMap<&ApiserverId, u64> = BTreeMap::new();
     for run in cluster
         .attempts
@@ -121,5 +147,5 @@ fn apiservers(cluster: &Cluster, coverage: &mut Coverage) {
             judged,
         });
     }
-    coverage.apiservers_watched += watched.len();
+    watched.len()
 }

@@ -22,8 +22,10 @@ pub struct Ruling {
     pub webhooks: Vec<String>,
     /// A call failed on it, as opposed to being answered by the wrong server.
     pub failed: bool,
-    /// It was one of several dials of which one is enough: an APIService's availability check, or a name's addresses.
+    /// It may have been one of the dials of an APIService's availability check, of which one is enough.
     pub expendable: bool,
+    /// It failed at one of a name's addresses, in time for the call to try the next.
+    pub has_fallback: bool,
     /// For `not-listening`, the endpoint.
     pub refused_by: Option<Wire>,
     pub verdict: Option<Verdict>,
@@ -110,11 +112,12 @@ impl<'a> Judge<'a> {
                         .as_ref()
                         .is_some_and(|it| it.cause == Cause::NotListening)
                 }),
-                expendable: (call.is_api_service()
+                expendable: call.is_api_service()
                     && verdict
                         .as_ref()
-                        .is_some_and(|it| it.cause == Cause::ClosedMidCall))
-                    || call.has_fallback(cluster, &attempt.shape),
+                        .is_some_and(|it| it.cause == Cause::ClosedMidCall),
+                has_fallback: call.has_fallback(cluster, &attempt.shape)
+                    && call.timeout_reached(attempt).is_none(),
                 verdict: verdict.map(|it| discounted(cluster, call, attempt, it)),
             })
         });

@@ -7,7 +7,7 @@ use super::judge::Ruling;
 use crate::causes::Verdict;
 use crate::causes::{dns_failure, some_of};
 use crate::finding::{Cause, Evidence, EvidenceKind, Finding, FindingId, Severity};
-use crate::timeline::{Attempt, Cluster};
+use crate::timeline::{Attempt, Cluster, Progress};
 use crate::trace::{ConnectionId, NodeName, Span, Target, Time};
 
 /// A fault that has healed and stayed away for this long is a new incident when it returns.
@@ -29,6 +29,8 @@ pub struct Ledger {
     /// The latest incident of each kind.
     latest: HashMap<(Option<Target>, Cause, String), usize>,
     answers: Answers,
+    /// When each node began a TLS connection with each server name that was then completed.
+    dials: BTreeMap<String, BTreeMap<NodeName, Vec<Time>>>,
 }
 
 pub struct Incident {
@@ -65,6 +67,17 @@ impl Incident {
     pub fn healed_at(&self) -> Option<Time> {
         let healed: Option<Vec<Time>> = self.nodes.values().map(|(_, healed)| *healed).collect();
         healed?.into_iter().max()
+    }
+
+    pub fn severity(&self, tolerate: Span) -> Severity {
+        let stale_since = self.verdict().and_then(|it| it.stale_since);
+        let began = stale_since.map_or(self.first, |since| since.min(self.first));
+        let brief = (self.healed_at()).is_some_and(|healed| healed - began <= tolerate);
+        if brief && self.is_noise() {
+            Severity::Transient
+        } else {
+            Severity::Failure
+        }
     }
 
     fn heal(&mut self, answers: &Answers) {
@@ -122,6 +135,34 @@ impl Ledger {
         }
     }
 
+    /// Only a name that was resolved can have several addresses.
+    pub fn note_dial(&mut self, cluster: &Cluster, attempt: &Attempt) {
+        let shape = &attempt.shape;
+        let resolves = || (cluster.nodes.get(&shape.node)).is_some_and(|it| !it.lookups.is_empty());
+        if let Some(name) = shape
+            .sni
+            .as_ref()
+            .filter(|_| shape.progress >= Progress::Secured && resolves())
+        {
+            let times = self.dials.entry(name.clone()).or_default();
+            let times = times.entry(shape.node.clone()).or_default();
+            if let Err(at) = times.binary_search(&attempt.opened) {
+                times.insert(at, attempt.opened);
+            }
+        }
+    }
+
+    /// Whether another dial began while this one ran or as it failed, and reached the webhook.
+    fn dialled_on(&self, attempt: &Attempt, ruling: &Ruling) -> bool {
+        let by_node = ruling
+            .target
+            .as_ref()
+            .and_then(|it| self.dials.get(&it.host()));
+        let times = by_node.and_then(|it| it.get(&attempt.shape.node));
+        let next = times.and_then(|times| first_after(times, attempt.opened));
+        next.is_some_and(|at| at <= attempt.until + TOGETHER)
+    }
+
     /// Gives its incident's index.
     pub fn add_connection(&mut self, attempt: &Attempt, ruling: &Rc<Ruling>) -> Option<u32> {
         let time = ruling.time_of(attempt);
@@ -130,6 +171,9 @@ impl Ledger {
             if first_after(times, time - TOGETHER).is_some_and(|at| at <= time + TOGETHER) {
                 return None;
             }
+        }
+        if ruling.has_fallback && self.dialled_on(attempt, ruling) {
+            return None;
         }
         let (index, leads) = self.add(ruling, &attempt.shape.node, time, attempt.id.as_ref())?;
         let incident = &mut self.incidents[index];
@@ -149,6 +193,7 @@ impl Ledger {
             target: failure.call.target,
             failed: true,
             expendable: false,
+            has_fallback: false,
             refused_by: None,
             verdict: Some(failure.verdict),
         });
@@ -241,12 +286,14 @@ impl Ledger {
 
     /// Keeps a live ledger small. Incidents that can no longer grow are dropped, which moves the others.
     pub fn forget_before(&mut self, time: Time) {
-        self.answers.retain(|_, by_node| {
+        let any_left = |by_node: &mut BTreeMap<NodeName, Vec<Time>>| {
             by_node
                 .values_mut()
                 .for_each(|times| drop(times.drain(..times.partition_point(|it| *it < time))));
             by_node.values().any(|times| !times.is_empty())
-        });
+        };
+        self.answers.retain(|_, by_node| any_left(by_node));
+        self.dials.retain(|_, by_node| any_left(by_node));
         let before = self.incidents.len();
         self.incidents.retain(|it| {
             time - it.last
@@ -290,19 +337,13 @@ impl Ledger {
             .verdict()
             .cloned()
             .expect("an incident is made from a verdict");
-        let healed_at = incident.healed_at();
-        let brief = healed_at.is_some_and(|healed| healed - incident.first <= tolerate);
         let mut evidence = verdict.evidence;
         evidence.extend(self.scope(incident, cluster));
         Finding {
             id: Self::id_of(incident, cluster),
             cause: verdict.cause,
             class: verdict.cause.class(),
-            severity: if brief && incident.is_noise() {
-                Severity::Transient
-            } else {
-                Severity::Failure
-            },
+            severity: incident.severity(tolerate),
             confidence: verdict.confidence,
             cluster: cluster.id.clone(),
             service: incident
@@ -321,7 +362,7 @@ impl Ledger {
             connections: incident.connections,
             first_seen: incident.first,
             last_seen: incident.last,
-            healed_at,
+            healed_at: incident.healed_at(),
             hidden: verdict.hidden,
             summary: verdict.summary,
             evidence,

@@ -61,6 +61,7 @@ fn incidents(cluster: &Cluster, options: &Options) -> (Vec<Finding>, Vec<Option<
     let (mut judge, mut ledger) = (Judge::new(cluster, &precedents), Ledger::default());
     let mut hits = Vec::new();
     for (index, attempt) in cluster.attempts.iter().enumerate() {
+        ledger.note_dial(cluster, attempt);
         let Some(ruling) = judge.rule_on(attempt) else {
             continue;
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::causes::traps::{self, Risk, cidr_overlap};
-use crate::causes::{definition_risks, dials_endpoints};
+use crate::causes::{Routing, definition_risks};
 use crate::finding::{Cause, Class, Finding, FindingId, Severity};
 use crate::timeline::{Cluster, Hook};
 use crate::trace::{Caller, ObjectName, Source, Span, Target, Time};
@@ -37,7 +37,10 @@ pub fn came_true(risk: &Finding, incident: &Finding) -> bool {
         .webhooks
         .iter()
         .any(|name| incident.webhooks.contains(name));
+    // A pooled connection can heal an incident while its cause still stands.
+    let outlasts = incident.severity == Severity::Transient && risk.healed_at.is_none();
     (risk.cause, &risk.service) == (incident.cause, &incident.service)
+        && !outlasts
         && same_webhook
         && risk.first_seen - RETURN <= incident.last_seen
         && incident.first_seen <= risk.last_seen + RETURN
@@ -177,7 +180,8 @@ fn episodes(
         for (risk, hook) in found {
             let (cause, name) = (risk.cause, hook.webhook.name.clone());
             let socketless = cause == Cause::NoEndpoints
-                && (hook.caller == Caller::ApiService || dials_endpoints(cluster, time));
+                && (hook.caller == Caller::ApiService
+                    || Routing::of(cluster, time).dials_endpoints);
             // A trap that comes and goes with the pods is one trap.
             let same = |it: &&mut Episode| {
                 it.risk.cause == cause

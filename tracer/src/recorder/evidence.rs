@@ -153,8 +153,8 @@ impl Evidence {
             self.questions.push(wire.ip());
         }
         // Whoever completed a verified handshake has shown who they are.
-        let in_doubt = shape.progress < Progress::Secured
-            || matches!(shape.fault, Some(Fault::Unacknowledged { .. }));
+        let unacknowledged = matches!(shape.fault, Some(Fault::Unacknowledged { .. }));
+        let in_doubt = shape.progress < Progress::Secured || unacknowledged;
         self.probes.retain(|probe| !probe.is_finished());
         if self.probing == Probing::Auto
             && shape.progress > Progress::Dialled
@@ -171,7 +171,7 @@ impl Evidence {
                 .clone()
                 .or_else(|| Some(target.host()).filter(|host| host.parse::<IpAddr>().is_err()));
             let greeting = shape.greeting;
-            let stalled = shape.fault.is_some_and(Fault::is_wait);
+            let stalled = unacknowledged || shape.fault.is_some_and(Fault::is_wait);
             let run = if stalled {
                 probe::run_by_size
             } else {

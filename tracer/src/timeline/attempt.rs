@@ -30,6 +30,7 @@ pub struct Shape {
     pub sni: Option<String>,
     pub proxy: Option<ProxyExchange>,
     pub icmp: Option<Icmp>,
+    pub stateless_reset: bool,
     pub adopted: bool,
     pub progress: Progress,
     /// The size of the server's part of the handshake, or 0. Another certificate has another size.
@@ -186,6 +187,7 @@ impl Attempts {
             sni: connection.sni.clone(),
             proxy: connection.proxy.clone(),
             icmp: connection.icmp,
+            stateless_reset: connection.stateless_reset,
             adopted: connection.adopted,
             progress: outcome.progress,
             greeting: outcome.greeting,

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use super::clock::{NOISE, Sightings};
+use super::vanished::{SegmentId, Vanished};
 use super::{Attempts, Cluster, Recording, Timeline};
 use crate::trace::{ClusterId, Gap, Header, Record, RecordingId, Source, Span, Time};
 
@@ -23,6 +24,8 @@ struct Draft {
     cluster: Option<ClusterId>,
     segments: Vec<Segment>,
     records: Vec<Record>,
+    /// For each record, when its segment began.
+    origins: Vec<Time>,
     attempts: Attempts,
 }
 
@@ -66,6 +69,7 @@ impl Builder {
             Record::Unknown => {}
             _ => draft.records.push(record),
         }
+        (draft.origins).resize(draft.records.len(), draft.segments[segment].from);
     }
 
     fn begin_segment(&mut self, header: Header) -> (usize, usize) {
@@ -79,6 +83,7 @@ impl Builder {
                 cluster: None,
                 segments: Vec::new(),
                 records: Vec::new(),
+                origins: Vec::new(),
                 attempts: Attempts::default(),
             });
             self.drafts.len() - 1
@@ -167,6 +172,7 @@ fn owner(draft: &Draft, all: &[Draft]) -> Owner {
 fn assemble(drafts: Vec<Draft>) -> Cluster {
     let mut cluster = Cluster::default();
     let mut attempts = Attempts::default();
+    let mut vanished = Vanished::default();
     let mut placed: Vec<(Sightings, Span)> = Vec::new();
     for (index, mut draft) in drafts.into_iter().enumerate() {
         let sightings = Sightings::of(&draft.records);
@@ -188,15 +194,23 @@ fn assemble(drafts: Vec<Draft>) -> Cluster {
         recording.skew = skew;
         cluster.id = cluster.id.or(draft.cluster);
         cluster.recordings.push(recording);
-        for mut record in draft
-            .records
-            .into_iter()
-            .chain(holes.into_iter().map(Record::Gap))
-        {
+        let segment = |from: Time| SegmentId {
+            from: from + correction,
+            recording: index,
+        };
+        for it in &draft.segments {
+            vanished.segment(segment(it.from), it.until + correction);
+        }
+        let holes = holes.into_iter().map(|gap| (gap.from, Record::Gap(gap)));
+        for (origin, mut record) in draft.origins.into_iter().zip(draft.records).chain(holes) {
             record.shift(correction);
+            vanished.note(segment(origin), &record);
             cluster.apply(index, record);
         }
         attempts.absorb(mem::take(&mut draft.attempts), correction);
+    }
+    for (recording, ending) in vanished.endings(&cluster) {
+        cluster.apply(recording, ending);
     }
     cluster.replies = mem::take(&mut attempts.replies);
     cluster.attempts = attempts.into_sorted();

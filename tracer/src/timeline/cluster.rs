@@ -124,6 +124,29 @@ impl Cluster {
         self.nodes.entry(node.clone()).or_default()
     }
 
+    /// What the API calls a recorded node. The recorder's default is the host name, which need not
+    /// be the Node's.
+    pub fn api_name(&self, node: &NodeName, time: Time) -> NodeName {
+        let (nodes, own) = (&self.api.nodes, node.as_ref());
+        let state = self.nodes.get(node);
+        let Some(state) = state.filter(|_| nodes.history(&ObjectName::new(own)).is_none()) else {
+            return node.clone();
+        };
+        let held = |address: &_| state.holder(*address, time, time).is_some();
+        let mut fitting = Vec::from_iter(
+            nodes
+                .at(time)
+                .filter(|(_, it)| it.addresses.iter().any(held)),
+        );
+        if fitting.len() > 1 {
+            fitting.retain(|(name, _)| name.as_ref().split('.').next() == own.split('.').next());
+        }
+        match fitting[..] {
+            [(name, _)] => NodeName::new(name.as_ref()),
+            _ => node.clone(),
+        }
+    }
+
     /// The recordings that watched `node`.
     pub fn recordings_of(&self, node: &NodeName) -> impl Iterator<Item = &Recording> + use<'_> {
         self.witnesses
@@ -187,9 +210,22 @@ impl Cluster {
             return true;
         }
         let own = self.nodes.get(&apiserver.node);
+        let stated = || {
+            let history = self
+                .api
+                .nodes
+                .history(&ObjectName::new(apiserver.node.as_ref()));
+            history
+                .into_iter()
+                .flat_map(|it| it.during(Time::MIN, Time::MAX))
+        };
         let is_its_address = |address| match settings.advertise_address {
             Some(advertised) => advertised == address,
-            None => own.is_some_and(|node| node.addresses.contains_key(&address)),
+            // k3s advertises the Node's external address, which in a cloud is on no interface.
+            None => {
+                own.is_some_and(|node| node.addresses.contains_key(&address))
+                    || stated().any(|node| node.addresses.contains(&address))
+            }
         };
         let listed =
             self.api
@@ -201,6 +237,11 @@ impl Cluster {
                         .secure_port
                         .is_none_or(|port| port == backend.address.port())
             })
+    }
+
+    /// Whether there are apiservers, and each is another cluster's.
+    pub fn sees_only_strangers(&self) -> bool {
+        !self.apiservers.is_empty() && !self.apiservers.values().any(|it| self.serves(it))
     }
 
     /// When any state changed or any gap began or ended, in order.

@@ -29,7 +29,7 @@ pub enum Fault {
     ProxyRefused,
     /// The server's first bytes are not TLS.
     NotTls,
-    /// The server answered the ClientHello with an alert.
+    /// The server ended the handshake with an alert.
     HandshakeRefused,
     /// The apiserver aborted the handshake, as it does on a bad certificate.
     HandshakeAborted,
@@ -39,11 +39,13 @@ pub enum Fault {
     HandshakeStalled {
         missing: u32,
     },
-    /// Data was not acknowledged. `heard`: segments came from the peer meanwhile.
+    /// Data was not acknowledged. `heard`: segments came from the peer meanwhile. `cut`: the far
+    /// side then closed or reset the connection.
     Unacknowledged {
         bytes: u32,
         heard: bool,
         mss: u32,
+        cut: bool,
     },
     /// A request was acknowledged and not answered.
     Unanswered,
@@ -68,7 +70,7 @@ impl Fault {
             self,
             SynUnanswered { .. }
                 | HandshakeStalled { .. }
-                | Unacknowledged { .. }
+                | Unacknowledged { cut: false, .. }
                 | Unanswered
                 | ReplyIncomplete { .. }
                 | PerhapsUnanswered

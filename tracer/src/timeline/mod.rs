@@ -12,6 +12,7 @@ mod node;
 mod outcome;
 mod range;
 mod recording;
+mod vanished;
 
 pub use api::{Api, Backend, Hook};
 pub use attempt::{Attempt, Attempts, Shape};

@@ -20,6 +20,8 @@ const SMALLEST_REPLY: u32 = 200;
 const STREAM_RESET: [u32; 2] = [35, 42];
 /// No call times out sooner, since `timeoutSeconds` is at least 1.
 const NOTICEABLE: Span = Span::from_millis(700);
+/// A server that closes a spare connection for being idle waits far longer.
+const AT_ONCE: Span = Span::from_millis(100);
 
 /// Times count from the connection's opening.
 pub struct Outcome {
@@ -192,6 +194,20 @@ impl Reader<'_> {
             }
             return None;
         }
+        // Under TLS 1.2 the server has the last word, and may yet refuse the client.
+        if rest[answer].starts == Some(Content::Handshake) {
+            match rest[answer..].iter().find(|burst| burst.received > 0) {
+                None => {
+                    self.silence(hello.at_us, stalled, Fault::HandshakeClosed);
+                    return None;
+                }
+                Some(last) if last.starts == Some(Content::Alert) => {
+                    self.fault(Fault::HandshakeRefused, hello.at_us, last.at_us);
+                    return None;
+                }
+                Some(_) => {}
+            }
+        }
         let done = rest[answer].at_us;
         self.fault(
             self.unacknowledged(hello.at_us).unwrap_or(stalled),
@@ -258,7 +274,17 @@ impl Reader<'_> {
             self.outcome.slowest = it.slowest_reply_us;
         }
 
-        let (index, since) = asked?;
+        let Some((index, since)) = asked else {
+            // Under TLS 1.3 a server refuses a client only now, and may be quicker than the request.
+            let done = bursts.first().filter(|_| !it.adopted)?.at_us;
+            let alert = bursts
+                .iter()
+                .find(|burst| (1..=ALERT).contains(&burst.received))?;
+            if alert.at_us - done < AT_ONCE && self.peer_left().is_some() {
+                self.fault(Fault::ClosedMidCall { reset: false }, done, alert.at_us);
+            }
+            return None;
+        };
         let after = &bursts[index + 1..];
         if it.h2 {
             let cancel = after
@@ -329,7 +355,9 @@ impl Reader<'_> {
     /// Nothing useful came after what was sent at `since`.
     fn silence(&mut self, since: Span, waiting: Fault, closed: Fault) {
         match (self.peer_left(), self.unacknowledged(since)) {
-            (Some(left), None) => self.fault(closed, since, left.max(since)),
+            (Some(left), None | Some(Fault::Unacknowledged { cut: false, .. })) => {
+                self.fault(closed, since, left.max(since));
+            }
             (left, stall) => self.fault(stall.unwrap_or(waiting), since, left.unwrap_or(self.end)),
         }
     }
@@ -345,6 +373,7 @@ impl Reader<'_> {
                 bytes: stall.bytes,
                 heard: stall.heard > 0,
                 mss: it.mss.unwrap_or(0),
+                cut: stall.ended_us.is_none() && self.peer_left().is_some(),
             }
         })
     }

@@ -100,11 +100,15 @@ impl<'a> Case<'a> {
         let mut holders: Vec<Holder<'a>> = Vec::new();
         for (node, place) in recorded.chain(routed).chain(routers).chain(stated) {
             // The hooks saw where the packets went, whatever the lists say of this node.
-            let left = node == *self.node
+            let left = self.is_same_node(&node, self.node)
                 && is_destination
                 && self.shape.wire.is_some()
                 && !self.is_local();
-            if !left && holders.iter().all(|known| known.node != node) {
+            if !left
+                && holders
+                    .iter()
+                    .all(|known| !self.is_same_node(&known.node, &node))
+            {
                 holders.push(Holder {
                     node,
                     address,
@@ -113,6 +117,12 @@ impl<'a> Case<'a> {
             }
         }
         holders
+    }
+
+    /// Either name may be a trace's or the API's.
+    pub fn is_same_node(&self, one: &NodeName, other: &NodeName) -> bool {
+        let api_name = |node| self.cluster.api_name(node, self.time);
+        one == other || api_name(one) == api_name(other)
     }
 
     /// Whether it is an address by which the cluster knows a node.
@@ -131,17 +141,23 @@ impl<'a> Case<'a> {
 
     /// Whether the connection is known to have passed through `node`.
     pub fn passes_through(&self, node: &NodeName) -> bool {
+        let is_it = |other: &NodeName| self.is_same_node(node, other);
         if self.is_local() {
-            return node == self.node;
+            return is_it(self.node);
         }
         let home = self.endpoint().and_then(|it| it.endpoint.node.as_ref());
         let addressed = self
             .destination()
             .and_then(|to| self.cluster.api.node_with(to.ip(), self.time));
-        node != self.node
-            && (home == Some(node)
-                || self.next_hop().as_ref() == Some(node)
-                || addressed.is_some_and(|it| it.as_ref() == node.as_ref())
-                || self.identity == Some(Identity::Node(node.clone())))
+        !is_it(self.node)
+            && (home.is_some_and(is_it)
+                || self.next_hop().is_some_and(|it| is_it(&it))
+                || addressed.is_some_and(|it| is_it(&NodeName::new(it.as_ref())))
+                || self.is_answered_by(node))
+    }
+
+    /// Whether the probe got `node`'s certificate.
+    pub fn is_answered_by(&self, node: &NodeName) -> bool {
+        matches!(&self.identity, Some(Identity::Node(it)) if self.is_same_node(it, node))
     }
 }

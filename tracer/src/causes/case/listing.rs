@@ -23,7 +23,7 @@ pub struct Listing<'a> {
     /// The EndpointSlices were being watched.
     pub watched: bool,
     /// Only this node's endpoints count, under `internalTrafficPolicy: Local`.
-    pub confined_to: Option<&'a NodeName>,
+    pub confined_to: Option<NodeName>,
     ipv6: bool,
     /// Something accepted the connection.
     accepted: bool,
@@ -61,7 +61,8 @@ impl<'a> Listing<'a> {
             time,
             horizon,
             watched,
-            confined_to: (spec.node_local && by_dataplane).then_some(&shape.node),
+            confined_to: (spec.node_local && by_dataplane)
+                .then(|| cluster.api_name(&shape.node, time)),
             ipv6: asked.is_ipv6(),
             accepted: shape.progress >= Progress::Connected,
             changes: api.service_changes(service),
@@ -81,7 +82,7 @@ impl<'a> Listing<'a> {
         let mut backends = self.backends_at(time);
         backends.retain(|it| {
             let here = |node| it.endpoint.node.as_ref() == Some(node);
-            it.endpoint.ready && self.confined_to.is_none_or(here)
+            it.endpoint.ready && self.confined_to.as_ref().is_none_or(here)
         });
         backends
     }

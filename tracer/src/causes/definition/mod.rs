@@ -1,11 +1,14 @@
 //! The Service, its ports or its pods are not what the webhook's configuration needs.
 
 pub mod no_endpoints;
+mod routing;
 pub mod selector_overlap;
 pub mod service_missing;
 mod service_port_missing;
 mod service_type_unsupported;
 pub mod wrong_target_port;
+
+pub use routing::Routing;
 
 use super::Verdict;
 use super::traps::Risk;
@@ -42,18 +45,4 @@ impl From<Verdict> for Risk {
             fix: verdict.fix,
         }
     }
-}
-
-/// Whether some apiserver dials endpoints itself.
-pub fn dials_endpoints(cluster: &Cluster, time: Time) -> bool {
-    let recorded = cluster.apiservers.values().filter(|it| cluster.serves(it));
-    let pods = cluster
-        .api
-        .pods
-        .at(time)
-        .filter(|(name, _)| name.namespace() == "kube-system");
-    let mut all = recorded
-        .map(|it| &it.settings)
-        .chain(pods.filter_map(|(_, pod)| pod.apiserver.as_ref()));
-    all.any(|settings| settings.aggregator_routing)
 }

@@ -9,7 +9,7 @@ use crate::causes::words::some_of;
 use crate::causes::{Verdict, traps};
 use crate::finding::{Cause, Confidence, Evidence, EvidenceKind};
 use crate::timeline::{Cluster, Fault, Hook};
-use crate::trace::{Caller, Labels, ObjectName, Pod, Service, Span, Time};
+use crate::trace::{Caller, Labels, ObjectName, Pod, Service, Span, TargetPort, Time};
 
 /// How much sooner than the recorder the dataplane may hear that the last endpoint has gone.
 const HEAD_START: Span = Span::from_millis(300);
@@ -51,7 +51,7 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         .backends_at(time)
         .into_iter()
         .find(|it| it.endpoint.ready);
-    let mut verdict = match (listing.confined_to, elsewhere) {
+    let mut verdict = match (&listing.confined_to, elsewhere) {
         (Some(node), Some(backend)) => Verdict::new(
             Cause::NoEndpoints,
             format!("The Service has internalTrafficPolicy: Local, and none of its ready endpoints was on {node}."),
@@ -150,7 +150,16 @@ fn explain(
     service: &Service,
     time: Time,
 ) -> Verdict {
-    let pods = cluster.api.pods_of(name, time);
+    let mut pods = cluster.api.pods_of(name, time);
+    // A pod that lacks a named targetPort is never an endpoint.
+    let port = hooks
+        .first()
+        .and_then(|it| service.port(it.webhook.target.port()));
+    let mut lacking = String::new();
+    if let Some(TargetPort::Name(target)) = port.map(|it| &it.target).filter(|_| !pods.is_empty()) {
+        pods.retain(|(_, pod)| pod.ports().any(|it| it.name == *target));
+        lacking = format!(" and had the port `{target}`");
+    }
     let selector = some_of(
         service
             .selector
@@ -174,7 +183,7 @@ fn explain(
         ),
         None if !cluster.api_watched(&["pods"], time) => (String::new(), format!("See why the pods with {selector} in {namespace} are missing or not ready.")),
         None => (
-            format!(": no pod matched its selector ({selector})"),
+            format!(": no pod matched its selector ({selector}){lacking}"),
             format!("See why the webhook's workload in {namespace} has no pods (its ReplicaSet's events say), or correct the selector."),
         ),
         Some(_) if pods.iter().any(|(name, pod)| pod.ready && !pod.terminating && !is_listed(name)) => (

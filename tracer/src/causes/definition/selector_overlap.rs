@@ -34,9 +34,12 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         *other != name && (!are_copies(pod, it) || (apart && worked(it) && foreign_certificate))
     });
     others.sort_by_key(|(_, it)| !worked(it));
-    let (other_name, other) = others
-        .into_iter()
-        .find(|(_, it)| worked(it) || foreign_certificate || (declares(it) && !declares(pod)))?;
+    let is_the_webhook = |it: &Pod| match (declares(it), declares(pod)) {
+        (true, false) => true,
+        (false, true) => worked(it),
+        _ => worked(it) || foreign_certificate,
+    };
+    let (other_name, other) = others.into_iter().find(|(_, it)| is_the_webhook(it))?;
 
     let (stranger, own) = (workload_of(name, pod), workload_of(other_name, other));
     let selector = some_of(

@@ -1,7 +1,7 @@
 //! `service-type-unsupported`: the apiserver cannot resolve this kind of Service. Dialling ClusterIPs
 //! it refuses a headless one, and dialling endpoints an ExternalName.
 
-use super::dials_endpoints;
+use super::Routing;
 use crate::causes::Verdict;
 use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::Cluster;
@@ -16,7 +16,8 @@ pub(super) fn verdict(
     if !service.headless && service.external_name.is_none() {
         return None;
     }
-    let (state, summary, fix) = match (&service.external_name, dials_endpoints(cluster, time)) {
+    let routing = Routing::of(cluster, time);
+    let (state, summary, fix) = match (&service.external_name, routing.dials_endpoints) {
         (None, false) if service.headless => (
             "clusterIP is None".to_owned(),
             "The Service is headless, so the apiserver has no ClusterIP to dial.",
@@ -24,15 +25,21 @@ pub(super) fn verdict(
         ),
         (Some(external), true) => (
             format!("an ExternalName for {external}"),
-            "The apiserver runs with --enable-aggregator-routing, under which it refuses an ExternalName Service.",
+            "Under --enable-aggregator-routing the apiserver refuses an ExternalName Service.",
             "Call the server by a url in the clientConfig, or through a Service with endpoints.",
         ),
         _ => return None,
     };
     let evidence = Evidence::about(EvidenceKind::Service, name, state);
+    let doubt = (!routing.seen).then(|| {
+        let assumed = if routing.dials_endpoints { "on, as in k3s" } else { "off; with it, a headless Service works" };
+        let text = format!("the apiserver's flags were not seen, and --enable-aggregator-routing is taken to be {assumed}");
+        Evidence::new(EvidenceKind::Gap, text)
+    });
     Some(
         Verdict::new(Cause::ServiceTypeUnsupported, summary, fix)
-            .proven_if(true)
-            .showing([evidence]),
+            .proven_if(routing.seen)
+            .showing([evidence])
+            .showing(doubt),
     )
 }

@@ -8,7 +8,7 @@ use crate::causes::traps::wrong_target_port::{
     USUAL_PORT, declared, is_for_monitoring, is_for_webhook,
 };
 use crate::finding::{Cause, Evidence, EvidenceKind};
-use crate::timeline::Fault;
+use crate::timeline::{Backend, Fault};
 
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let (listing, to) = (case.listing.as_ref()?, case.endpoint()?.address);
@@ -19,10 +19,13 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     };
     let refused = case.fault == Some(Fault::Refused);
     let shown = case.identity.is_some() || case.fault == Some(Fault::NotTls);
-    let mut replicas = listing
-        .backends_at(case.time)
-        .into_iter()
-        .map(|it| it.address.ip());
+    // In a rollout that moves the port, a new pod's answer says nothing of an old one.
+    let are_alike = |other: &Backend<'_>| {
+        let both = case.pod().zip(listing.pod_of(other));
+        both.is_none_or(|((_, one), (_, other))| one.ports().eq(other.ports()))
+    };
+    let replicas = listing.backends_at(case.time).into_iter();
+    let mut replicas = replicas.filter(are_alike).map(|it| it.address.ip());
     if case.is_webhook() || !(refused || shown) || replicas.any(|it| known(it).contains(&to.port()))
     {
         return None;

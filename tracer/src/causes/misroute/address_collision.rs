@@ -9,6 +9,7 @@ use crate::causes::case::{Case, Holder, Identity, Place};
 use crate::causes::telling::whose;
 use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::timeline::{Backend, Fault};
+use crate::trace::NodeName;
 
 pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     if case.is_webhook() || case.was_held_back() {
@@ -18,11 +19,11 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     let mut holders = rivals(case, &backend);
     holders.sort_by_key(|holder| !case.passes_through(&holder.node));
     let holder = holders.into_iter().find(|holder| match &case.identity {
-        Some(Identity::Node(node)) if !case.is_local() => *node == holder.node,
+        Some(Identity::Node(_)) if !case.is_local() => case.is_answered_by(&holder.node),
         _ => case.passes_through(&holder.node) || case.fault == Some(Fault::Refused),
     })?;
     let seen_there = case.is_local()
-        || case.identity == Some(Identity::Node(holder.node.clone()))
+        || case.is_answered_by(&holder.node)
         || (case.passes_through(&holder.node)
             && matches!(holder.place, Place::Recorded(_))
             && case.fault == Some(Fault::Refused));
@@ -33,10 +34,13 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             .endpoint
             .node
             .as_ref()
-            .is_some_and(|home| *home != holder.node)
+            .is_some_and(|home| !case.is_same_node(home, &holder.node))
         || holder.is_cilium_router()
         || pod_ranges(case, &holder).next().is_some();
-    if !is_a_pods && !case.other_answered() {
+    let listing = case.listing.as_ref()?;
+    let is_elsewhere = !listing.spec.selector.is_empty()
+        || (case.precedents).reached_from_afar(listing.name, backend.address);
+    if !(is_a_pods || (case.other_answered() && (is_elsewhere || !case.is_local()))) {
         return None;
     }
     let summary = format!(
@@ -76,7 +80,7 @@ pub fn behind_readiness(case: &Case<'_>) -> Option<Verdict> {
         let probed = pod.phase == "Running" && !pod.ready && !pod.host_network && !pod.terminating;
         let home = pod.node.as_ref().filter(|_| probed)?;
         let mut holders = pod.addresses.iter().flat_map(|&address| case.holders(address));
-        let holder = holders.find(|holder| holder.node == *home)?;
+        let holder = holders.find(|holder| case.is_same_node(&holder.node, home))?;
         let summary = format!(
             "The webhook pod's address {} is also {}, the pod's own node. The kubelet's probes cannot reach the pod, and no endpoint was ready.",
             holder.address,
@@ -95,17 +99,19 @@ fn rivals<'a>(case: &Case<'a>, backend: &Backend<'a>) -> Vec<Holder<'a>> {
         Some((_, pod)) if !pod.addresses.is_empty() && !pod.addresses.contains(&address) => {
             return Vec::new();
         }
-        Some((_, pod)) if pod.host_network => pod.node.as_ref().map(AsRef::as_ref),
+        Some((_, pod)) if pod.host_network => pod.node.clone(),
         Some(_) => return holders,
         None if !case.is_node_address(address) => return holders,
         None => case
             .cluster
             .api
             .node_with(address, case.time)
-            .map(AsRef::as_ref),
+            .map(|it| NodeName::new(it.as_ref())),
     };
     // The address is a node's by right, so only a second node can collide with it.
-    holders.retain(|holder| owner.is_some_and(|owner: &str| owner != holder.node.as_ref()));
+    holders.retain(|holder| {
+        (owner.as_ref()).is_some_and(|owner| !case.is_same_node(owner, &holder.node))
+    });
     holders
 }
 

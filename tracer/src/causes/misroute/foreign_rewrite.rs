@@ -3,9 +3,9 @@
 use std::net::SocketAddr;
 
 use super::{Astray, astray, consequence, program_evidence, slot_evidence, slot_for};
-use crate::causes::Verdict;
 use crate::causes::case::{Case, Identity, rule_evidence};
 use crate::causes::words::place_of;
+use crate::causes::{Verdict, undetermined};
 use crate::finding::{Cause, Evidence, EvidenceKind};
 use crate::trace::{Action, Direction, NodeName, Rule, Span};
 
@@ -34,13 +34,14 @@ pub fn to_a_double(case: &Case<'_>) -> Option<Verdict> {
         .readings
         .translation(to, false)
         .filter(|rule| !rule.kube_proxy)?;
-    // A hostPort leads from a listed node to its pod.
-    let published = case
-        .shape
-        .socket
-        .is_some_and(|it| case.is_node_address(it.ip()));
-    let is_foreign = listing.ever(to.ip()).is_none() && !to.ip().is_loopback() && !published;
+    let is_foreign =
+        listing.ever(to.ip()).is_none() && !to.ip().is_loopback() && !is_published(case);
     is_foreign.then(|| by_rule(case, case.node, &rule, to).proven_if(true))
+}
+
+/// The call was for a node, from where a hostPort may lead on to a pod by intent.
+fn is_published(case: &Case<'_>) -> bool {
+    (case.shape.socket).is_some_and(|it| case.is_node_address(it.ip()))
 }
 
 fn by_program(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
@@ -111,8 +112,14 @@ fn by_netfilter(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
     if let Some(rule) = readings.translation(to, case.is_local()) {
         // Without endpoints to compare with, the rule may be how the webhook is meant to be reached.
         let suspect = case.listing.is_some() || case.other_answered();
-        return (!rule.kube_proxy && suspect)
-            .then(|| by_rule(case, node, &rule, to).proven_if(case.listing.is_some()));
+        if rule.kube_proxy || !suspect {
+            return None;
+        }
+        let by_a_node = matches!(case.identity, Some(Identity::Node(_)));
+        return Some(match case.listing {
+            None if is_published(case) && !by_a_node => undetermined::published(node, &rule, to),
+            _ => by_rule(case, node, &rule, to).proven_if(case.listing.is_some()),
+        });
     }
     // No rule was read. kube-proxy translates only ClusterIPs, and only to what has been an endpoint.
     let listing = case.listing.as_ref().filter(|it| it.watched)?;
@@ -124,8 +131,18 @@ fn by_netfilter(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
         .netfilter()
         .any(|it| it.rules.iter().any(|it| it.kube_proxy));
     let legacy = !readings.legacy_tables().is_empty();
-    let may_be_stale = listing.left(to).is_some() && !(legacy && own_rules_differ);
-    if from_cluster_ip && (may_be_stale || !(own_rules_differ || legacy)) {
+    let may_be_stale =
+        listing.ever(to.ip()).is_some_and(|it| it.address == to) || listing.left(to).is_some();
+    let may_be_stale = may_be_stale && !(legacy && own_rules_differ);
+    // A kube-proxy in legacy mode may have been behind since before the recording, unless it has been right.
+    let has_been_right = || {
+        let mut reached = case
+            .precedents
+            .from(node)
+            .filter(|(service, _)| *service == listing.name);
+        reached.any(|(_, address)| listing.endpoint(address).is_some())
+    };
+    if from_cluster_ip && (may_be_stale || !(own_rules_differ || (legacy && has_been_right()))) {
         return None;
     }
     let summary = format!(
@@ -217,12 +234,12 @@ pub fn beyond(case: &Case<'_>) -> Option<Verdict> {
     Some(verdict.showing([Evidence::new(EvidenceKind::Scope, scope)]))
 }
 
-/// The rules of other recorded nodes that a SYN for `address` would have met.
+/// The rules of other recorded nodes that a SYN for `address` would have met when the failing step began.
 pub fn incoming<'a>(
     case: &Case<'a>,
     address: SocketAddr,
 ) -> impl Iterator<Item = (&'a NodeName, &'a Rule)> {
-    let (cluster, time, own) = (case.cluster, case.time, case.node);
+    let (cluster, time, own) = (case.cluster, case.attempt.fault_at, case.node);
     let others = cluster.nodes.iter().filter(move |(node, _)| {
         *node != own && cluster.recordings_of(node).any(|it| it.ran_at(time))
     });

@@ -23,6 +23,11 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         None => dead_end(case, listing)
             .or_else(|| old_entry(case, case.destination().filter(|_| case.is_untranslated())?)),
     }?;
+    let left = case.destination().and_then(|to| listing.left(to));
+    let verdict = Verdict {
+        stale_since: left.map(|(at, _)| at),
+        ..verdict
+    };
     // A misdelivery is an incident of its own, apart from the refusals around it.
     Some(verdict.on(case.node).keyed(case.other_answered()))
 }

@@ -22,8 +22,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
             return is_filter.then(|| here(case, case.readings.only_target().unwrap_or(to)));
         }
         Fault::SynUnanswered { .. } | Fault::Rejected { .. } | Fault::Refused => beyond(case, to)?,
+        Fault::ClosedMidCall { reset: true } if case.shape.stateless_reset => reset_by_filter(case, to)?,
         // Without a probe, a large write may as well have been too large.
-        Fault::Unacknowledged { bytes, .. } if bytes <= SMALL || case.probe.is_some() => Verdict::new(
+        Fault::Unacknowledged { bytes, .. } if bytes <= SMALL || case.probe.is_some() || case.shape.stateless_reset => Verdict::new(
             Cause::Dropped,
             format!("The connection to {to} was established, and then {bytes} bytes sent on it were never acknowledged. Its packets were lost on the way, or its peer was gone."),
             "Look for a filter or a NAT that forgets connections, and for a restart of the pod's node or its CNI at that time.",
@@ -155,6 +156,28 @@ fn beyond(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
             .keyed("beyond")
             .showing(icmp)
             .showing(rule.map(|(_, rule)| rule_evidence(rule))),
+    )
+}
+
+/// Rules are evaluated for a SYN, and may treat an established connection otherwise. So it is `likely`.
+fn reset_by_filter(case: &Case<'_>, to: SocketAddr) -> Option<Verdict> {
+    let (node, rule) = rule_beyond(case)?;
+    let verdict = Verdict::new(
+        Cause::Dropped,
+        format!(
+            "A request on the established connection to {to} drew a reset, while a filter on {node} rejected that address."
+        ),
+        format!(
+            "Allow {}, on {node}, ahead of that rule ({}).",
+            allow(case, to),
+            place_of(rule)
+        ),
+    );
+    Some(
+        verdict
+            .on(node)
+            .keyed("beyond")
+            .showing([rule_evidence(rule)]),
     )
 }
 

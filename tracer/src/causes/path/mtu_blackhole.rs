@@ -17,7 +17,9 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
         "on the same path, a probe in small segments was answered and one in full segments was not".to_owned()
     });
     let (direction, by_hooks, proven) = match case.fault? {
-        Fault::Unacknowledged { bytes, heard, mss } if bytes > SMALL => {
+        Fault::Unacknowledged {
+            bytes, heard, mss, ..
+        } if bytes > SMALL => {
             let size = if mss > 0 { mss.min(bytes) } else { bytes };
             let text = format!(
                 "segments of up to {size} bytes were lost, while small ones still came from the peer"

@@ -207,7 +207,7 @@ fn outcome(case: &Case<'_>) -> Option<Evidence> {
         Some(Fault::SynUnanswered { .. }) => format!("no answer to the SYNs for {waited}"),
         Some(Fault::ProxyRefused) => "the proxy opened no tunnel".into(),
         Some(Fault::NotTls) => "the answer to the ClientHello was not TLS".into(),
-        Some(Fault::HandshakeRefused) => "the server answered the ClientHello with an alert".into(),
+        Some(Fault::HandshakeRefused) => "the server ended the handshake with an alert".into(),
         Some(Fault::HandshakeAborted) => "the apiserver aborted the handshake".into(),
         Some(Fault::HandshakeClosed) => {
             format!("the server closed the connection {waited} into the handshake")
@@ -215,8 +215,13 @@ fn outcome(case: &Case<'_>) -> Option<Evidence> {
         Some(Fault::HandshakeStalled { .. }) => {
             format!("the ClientHello was acknowledged, and the handshake stalled for {waited}")
         }
-        Some(Fault::Unacknowledged { bytes, .. }) => {
-            format!("{bytes} bytes went unacknowledged for {waited}")
+        Some(Fault::Unacknowledged { bytes, cut, .. }) => {
+            let then = if cut {
+                ", and then the far side ended the connection"
+            } else {
+                ""
+            };
+            format!("{bytes} bytes went unacknowledged for {waited}{then}")
         }
         Some(Fault::ReplyIncomplete { missing }) => {
             format!(
@@ -232,6 +237,9 @@ fn outcome(case: &Case<'_>) -> Option<Evidence> {
             format!(
                 "the request was acknowledged, and unanswered when the apiserver gave up after {waited}"
             )
+        }
+        Some(Fault::ClosedMidCall { reset: true }) if case.shape.stateless_reset => {
+            format!("a reset that acknowledged nothing came {waited} after the request")
         }
         Some(Fault::ClosedMidCall { reset }) => {
             let verb = if reset { "reset" } else { "closed" };

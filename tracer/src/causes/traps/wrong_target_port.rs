@@ -1,9 +1,10 @@
 //! `wrong-target-port`, predicted. Only names say what a port is for, so this is at most likely,
 //! unless the Service asks for a name that no pod has.
 
+use super::selector_overlap::are_copies;
 use super::{Outlook, Risk, some_of, workload_of};
 use crate::finding::{Cause, Confidence, Evidence, EvidenceKind};
-use crate::trace::{ContainerPort, ObjectName, Pod, TargetPort};
+use crate::trace::{ContainerPort, ObjectName, Pod, TargetPort, Time};
 
 /// The default of controller-runtime's webhook server.
 pub const USUAL_PORT: u16 = 9443;
@@ -47,6 +48,17 @@ pub fn declared(name: &ObjectName, pod: &Pod) -> Evidence {
 
 fn undeclared_name(outlook: &Outlook<'_>) -> Option<Risk> {
     let (name, pod) = outlook.pods.first()?;
+    // Another workload has had that port, so these pods were never meant to: the webhook's are missing.
+    let histories = outlook.cluster.api.pods.histories();
+    let neighbours = histories.filter(|(other, _)| other.namespace() == name.namespace());
+    let mut known = neighbours.flat_map(|(_, it)| it.during(Time::MIN, Time::MAX));
+    if known.any(|it| {
+        outlook.service.selects(&it.labels)
+            && outlook.port_of(it).is_some()
+            && !outlook.pods.iter().any(|(_, pod)| are_copies(it, pod))
+    }) {
+        return None;
+    }
     let target = &outlook.port.target;
     Some(Risk {
         cause: Cause::WrongTargetPort,

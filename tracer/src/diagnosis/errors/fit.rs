@@ -165,7 +165,9 @@ fn failed_alike(attempt: &Attempt, symptom: Symptom) -> bool {
         | Symptom::Timeout
         | Symptom::Canceled
         | Symptom::RequestTimeout => {
-            fault.is_wait() || fault == HandshakeClosed || is_slow_dial(attempt)
+            // A handshake outlives its call too.
+            let outlived = early && matches!(fault, HandshakeClosed | Unacknowledged { .. });
+            fault.is_wait() || outlived || is_slow_dial(attempt)
         }
         Symptom::NotTls => fault == NotTls,
         // Under TLS 1.3 a server refuses a client's certificate only after the handshake.
@@ -178,7 +180,10 @@ fn failed_alike(attempt: &Attempt, symptom: Symptom) -> bool {
         | Symptom::Expired
         | Symptom::UnusableCertificate
         | Symptom::ServerSawRejection => fault == HandshakeAborted,
-        Symptom::Closed | Symptom::Reset => matches!(fault, HandshakeClosed | ClosedMidCall { .. }),
+        Symptom::Closed | Symptom::Reset => matches!(
+            fault,
+            HandshakeClosed | ClosedMidCall { .. } | Unacknowledged { cut: true, .. }
+        ),
         Symptom::ProxyReply => fault == ProxyRefused,
         Symptom::ProxyUnreachable | Symptom::Tunnel => shape.progress == Progress::Dialled,
         Symptom::HttpStatus | Symptom::BadBody => shape.progress == Progress::Served,

@@ -2,13 +2,16 @@
 //!
 //! It cannot use what comes later, such as when a dataplane caught up, or other nodes' traces.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use super::judge::{Judge, note_precedents};
 use super::ledger::Ledger;
 use super::{TOLERATE, risks};
 use crate::causes::{Precedents, dns_failure};
-use crate::finding::{Cause, Finding, FindingId};
+use crate::finding::{Cause, Class, Finding, FindingId, Severity};
 use crate::timeline::{Attempt, Cluster, Recording};
 use crate::trace::{ConnectionId, Header, Record, Span, Time};
 
@@ -28,19 +31,37 @@ pub struct Live {
     waiting: VecDeque<Attempt>,
     /// Open connections that an incident has counted.
     counted: HashSet<ConnectionId>,
-    /// The incidents that have been printed, and whether as healed.
-    printed: HashMap<FindingId, bool>,
+    printed: HashMap<FindingId, Printed>,
     /// Resolutions that ended before this have been judged.
     lookups_until: Time,
-    /// Since when each standing risk has been seen, and whether it has been printed.
-    risks: HashMap<FindingId, (Time, bool)>,
+    risks: HashMap<FindingId, Standing>,
     next_survey: Time,
     state_changed: bool,
 }
 
+/// What was last told of an incident.
+#[derive(Clone, Copy)]
+struct Printed {
+    severity: Severity,
+    healed: bool,
+    last: Time,
+}
+
+/// A risk that the last survey found.
+#[derive(Clone, Copy)]
+struct Standing {
+    since: Time,
+    printed: bool,
+    /// Calls fail on it with no connection to show for it, so only the recorded state explains them.
+    needs_state: bool,
+}
+
 #[derive(Default)]
 pub struct News {
+    /// New, or with another severity than before.
     pub findings: Vec<Finding>,
+    /// Findings that were printed earlier, and have since struck again.
+    pub ongoing: Vec<Finding>,
     /// Findings that were printed earlier, and have since healed.
     pub healed: Vec<Finding>,
     /// The trace's current segment holds something that a finding rests on.
@@ -78,6 +99,7 @@ impl Live {
     }
 
     pub fn observe(&mut self, attempt: Attempt) {
+        self.ledger.note_dial(&self.cluster, &attempt);
         self.waiting.push_back(attempt);
     }
 
@@ -167,32 +189,38 @@ impl Live {
     fn announce(&mut self, time: Time, news: &mut News) {
         let mut printed = HashMap::new();
         for incident in &self.ledger.incidents {
-            let (id, healed) = (
-                Ledger::id_of(incident, &self.cluster),
-                incident.healed_at().is_some(),
-            );
+            let id = Ledger::id_of(incident, &self.cluster);
             let finding = || self.ledger.finding(incident, &self.cluster, TOLERATE);
+            let mut now = Printed {
+                severity: incident.severity(TOLERATE),
+                healed: incident.healed_at().is_some(),
+                last: incident.last,
+            };
             let known = self.printed.get(&id).copied();
-            match known {
-                // It may yet turn out to be transient.
-                None if incident.is_noise()
-                    && !healed
-                    && time - SETTLE - incident.first <= TOLERATE =>
-                {
-                    continue;
-                }
-                None => news.findings.push(finding()),
-                Some(false) if healed => news.healed.push(finding()),
-                Some(_) => {}
+            // It may yet turn out to be transient.
+            if incident.is_noise() && !now.healed && time - SETTLE - incident.first <= TOLERATE {
+                printed.extend(known.map(|known| (id, known)));
+                continue;
             }
-            news.worth_keeping |= healed && known != Some(true);
-            printed.insert(id, healed || known == Some(true));
+            let known = known.filter(|known| known.severity == now.severity);
+            let newly_healed = now.healed && known.is_none_or(|known| !known.healed);
+            match known {
+                None => news.findings.push(finding()),
+                Some(known) => {
+                    news.healed.extend(newly_healed.then(finding));
+                    news.ongoing.extend((now.last > known.last).then(finding));
+                    // One that comes and goes is printed as healed once.
+                    now.healed |= known.healed;
+                }
+            }
+            news.worth_keeping |= newly_healed;
+            printed.insert(id, now);
         }
         self.printed = printed;
     }
 
     fn survey(&mut self, time: Time, news: &mut News) {
-        let undecided = self.risks.values().any(|(_, printed)| !printed);
+        let undecided = self.risks.values().any(|it| !it.printed);
         if !std::mem::take(&mut self.state_changed) && !undecided {
             return;
         }
@@ -205,15 +233,21 @@ impl Live {
         let incidents: Vec<Finding> = incidents.collect();
         let mut standing = HashMap::new();
         for risk in risks::between(&self.cluster, now, now, TOLERATE) {
-            let (since, mut printed) = self.risks.get(&risk.id).copied().unwrap_or((now, false));
-            let patience = if risk.cause == Cause::NoEndpoints {
-                TOLERATE
-            } else {
-                SURVEY
-            };
-            let id = risk.id.clone();
-            if !printed && time - since >= patience {
-                printed = true;
+            let known = self.risks.remove(&risk.id);
+            let since = known.map_or(now, |it| it.since);
+            let usual = risk.cause == Cause::NoEndpoints;
+            let printed = time - since >= if usual { TOLERATE } else { SURVEY };
+            let needs_state = risk.class == Class::Definition && (printed || !usual);
+            news.worth_keeping |= needs_state && known.is_none_or(|it| !it.needs_state);
+            standing.insert(
+                risk.id.clone(),
+                Standing {
+                    since,
+                    printed,
+                    needs_state,
+                },
+            );
+            if printed && known.is_none_or(|it| !it.printed) {
                 let risk = Finding {
                     first_seen: since,
                     ..risk
@@ -222,44 +256,9 @@ impl Live {
                     news.findings.push(risk);
                 }
             }
-            standing.insert(id, (since, printed));
         }
+        // Those that are left have ended.
+        news.worth_keeping |= self.risks.values().any(|it| it.needs_state);
         self.risks = standing;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::trace::{Change, EndpointSlice, Heartbeat, ObjectName};
-
-    #[test]
-    fn history_stops_growing_under_churn() {
-        let trace = include_str!("../../tests/fixtures/lab/healthy.jsonl");
-        let Ok(Record::Header(header)) = serde_json::from_str(trace.lines().next().unwrap()) else {
-            panic!("a trace begins with its header");
-        };
-        let (start, mut live) = (header.started, Live::new(header));
-        let mut held = Vec::new();
-        for second in 0..3600 {
-            let time = start + Span::from_secs(second);
-            // One slice keeps changing, and others come and go.
-            let slices = [(0, true), (second + 2, true), (second + 1, false)];
-            for (number, exists) in slices {
-                live.apply(Record::EndpointSlice(Change {
-                    time,
-                    name: ObjectName::new(format!("a/{number}")),
-                    revision: Some(second as u64),
-                    listed: false,
-                    modified: None,
-                    object: exists.then(Box::<EndpointSlice>::default),
-                }));
-            }
-            live.apply(Record::Heartbeat(Heartbeat { time }));
-            live.advance(time);
-            held.push(live.cluster().api.changes().count());
-        }
-        assert!(held[300] < held[900]);
-        assert_eq!(held[900], held[3300]);
     }
 }
