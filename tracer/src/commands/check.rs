@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use ipnet::IpNet;
 
 use super::fail_on::FailOn;
+use super::overwrite;
 use crate::causes::traps::cidr_overlap;
 use crate::diagnosis::{self, Options};
 use crate::finding::{Coverage, Finding};
@@ -53,6 +54,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let inputs = args.filename.iter().chain(&args.cluster.kubeconfig);
+    overwrite::refuse(args.report.file(), inputs)?;
     let mut snapshot = if args.filename.is_empty() {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

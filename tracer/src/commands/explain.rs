@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::bail;
 
 use super::fail_on::FailOn;
+use super::overwrite;
 use crate::diagnosis::{self, Options};
 use crate::finding::Finding;
 use crate::messages::{Collector, Given};
@@ -22,7 +23,7 @@ Exit status:
   0  nothing matches --fail-on
   1  a finding does
   2  bad usage, or input that cannot be read
-  3  nothing matches, but the traces watched fewer apiservers than expected")]
+  3  nothing matches, but the traces watched fewer apiservers of some cluster than expected")]
 pub struct Args {
     /// Traces, saved pod logs, or folders and .tgz archives that hold them; `-` is standard input
     #[arg(value_name = "TRACE")]
@@ -44,7 +45,7 @@ pub struct Args {
     /// How long the ordinary noise of a start may last and still be transient
     #[arg(long, value_name = "DURATION", default_value = "30s")]
     tolerate: humantime::Duration,
-    /// Exit 3 when the traces watched fewer apiservers [default: 1, or 0 with errors alone]
+    /// Exit 3 when the traces watched fewer apiservers of some cluster [default: 1, or 0 with errors alone]
     #[arg(long, value_name = "N")]
     expect_apiservers: Option<usize>,
     #[command(flatten)]
@@ -70,6 +71,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     {
         bail!("standard input can be read only once: give `-` once, and the rest as files");
     }
+    overwrite::refuse(args.report.file(), traces.iter().chain(&args.logs))?;
     let (errors, mut notes) = given_errors(args)?;
     if traces.is_empty() && errors.is_empty() {
         bail!(
@@ -86,7 +88,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     diagnosis::errors::account_for(&errors, &timeline, &mut diagnosis);
     diagnosis.report.coverage.notes.append(&mut notes);
 
-    let watched = diagnosis.report.coverage.apiservers_watched;
+    let watched = diagnosis.report.coverage.least_watched.apiservers;
     let expected_apiservers = args
         .expect_apiservers
         .unwrap_or((!traces.is_empty()).into());

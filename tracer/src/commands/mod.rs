@@ -6,6 +6,7 @@ mod completions;
 mod doctor;
 mod explain;
 mod fail_on;
+mod overwrite;
 mod pack;
 mod plugin;
 mod record;

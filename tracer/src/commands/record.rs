@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::future::pending;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::process::{Child, Command};
@@ -52,13 +52,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 async fn record(args: &Args) -> Result<ExitCode> {
     let mut signals = Signals::new()?;
     if let Some(path) = &args.ready_file {
-        // One that an earlier run left would say "ready" too soon.
-        std::fs::remove_file(path).ok();
+        remove_ready_file(path)?;
     }
-    let mut recorder = Recorder::start(args.options.clone()).await?;
+    let mut recorder = Recorder::start(args.options.clone(), !args.command.is_empty()).await?;
     let mut child = None;
     let result = supervise(args, &mut recorder, &mut signals, &mut child).await;
-    recorder.finish().await;
+    let finished = recorder.finish().await;
+    let result = result.and_then(|code| finished.map(|()| code));
     let Some(mut child) = child else {
         return result;
     };
@@ -71,6 +71,21 @@ async fn record(args: &Args) -> Result<ExitCode> {
             .or(status.signal().map(|signal| 128 + signal))
             .unwrap_or(1) as u8,
     ))
+}
+
+/// One that an earlier run left would say "ready" too soon. Anything else there is not ours to remove.
+fn remove_ready_file(path: &Path) -> Result<()> {
+    let Ok(found) = path.symlink_metadata() else {
+        return Ok(());
+    };
+    let shown = path.display();
+    ensure!(
+        found.is_file() && found.len() == 0,
+        "{shown} exists and is not an empty file; give --ready-file a path that is free"
+    );
+    std::fs::remove_file(path).with_context(|| {
+        format!("cannot remove {shown}; give --ready-file a path in a writable directory")
+    })
 }
 
 async fn supervise(

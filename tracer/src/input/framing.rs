@@ -78,7 +78,10 @@ pub fn unframe(line: &[u8]) -> Frame<'_> {
         // Another tool's prefix, such as stern's or journalctl's. Its words name the log, and its
         // numbers tell the time.
         let words = rest[..start].split(u8::is_ascii_whitespace);
-        let names = words.filter(|word| word.first().is_some_and(|first| !first.is_ascii_digit()));
+        let names = words.filter(|word| {
+            let first = word.iter().find(|byte| byte.is_ascii_alphanumeric());
+            first.is_some_and(u8::is_ascii_alphabetic)
+        });
         frame.log.to_mut().extend(names.flatten());
         rest = &rest[start..];
     }

@@ -153,9 +153,9 @@ impl<S: Sink> Stream<S> {
         leftovers: &mut Leftovers,
     ) -> Result<(), Refusal> {
         let mut parsed = parse(number, text)?;
-        // A recorder that was killed in mid-line leaves its successor to go on in the same line.
-        if matches!(parsed, Parsed::Damaged(_))
-            && let Some(start) = record_start(&text[1..])
+        // A record may go on in a line that a killed recorder left, or a command that shares its stdout.
+        if (matches!(parsed, Parsed::Damaged(_)) || !text.starts_with(b"{"))
+            && let Some(start) = text.get(1..).and_then(record_start)
         {
             let (first, second) = text.split_at(start + 1);
             self.take(number, parse(number, first)?, first.len(), sink, leftovers)?;

@@ -178,6 +178,23 @@ fn every_way_of_saving_a_trace_gives_its_records() {
             .into(),
         ),
         (
+            "times in brackets",
+            each(&lines, |line| {
+                format!("[10:47:{:02}] {line}", line.len() % 60)
+            })
+            .into(),
+        ),
+        (
+            "after output without a newline",
+            format!(
+                "{}waiting...{}waiting for pods {}",
+                plain(&lines[..2]),
+                plain(&lines[2..3]),
+                plain(&lines[3..])
+            )
+            .into(),
+        ),
+        (
             "runtime",
             each(&lines, |line| {
                 let (start, end) = line.split_at(30);

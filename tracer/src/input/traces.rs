@@ -9,7 +9,7 @@ use super::files::{self, Lines, Origin};
 use super::framing::unframe;
 use super::stream::{Leftovers, Stream};
 use super::{Refusal, Sink};
-use crate::trace::{Header, Record, Time};
+use crate::trace::{HEADER_OPENING, Header, Record, Time};
 
 /// Pods in one file.
 const MAX_LOGS: usize = 10_000;
@@ -70,9 +70,18 @@ pub(super) fn read_text<S: Sink>(
     let mut logs: BTreeMap<Vec<u8>, Stream<S>> = BTreeMap::new();
     let mut read = || {
         while let Some((number, line)) = lines.next_line()? {
-            let frame = unframe(line);
+            let mut frame = unframe(line);
             if frame.stderr {
                 continue;
+            }
+            // Words that were never seen before a header are no log's name, where bare lines hold a trace.
+            let stray = !frame.log.is_empty()
+                && !frame.log.starts_with(b"[pod/")
+                && !frame.text.starts_with(HEADER_OPENING)
+                && !logs.contains_key(&*frame.log)
+                && logs.get(&b""[..]).is_some_and(Stream::is_trace);
+            if stray {
+                frame.log = Default::default();
             }
             if let Some(stream) = logs.get_mut(&*frame.log) {
                 stream.frame(number, &frame, sink, leftovers)?;

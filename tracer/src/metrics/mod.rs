@@ -109,14 +109,17 @@ impl Metrics {
         }
     }
 
-    /// To be called when a finding is new, or has changed its severity.
-    pub fn finding(&mut self, finding: &Finding) {
+    /// To be called when a finding strikes. It is `new` at first, and when its severity changes.
+    pub fn finding(&mut self, finding: &Finding, new: bool) {
         let labels = [
             self.services.label(finding.service.as_ref()),
             ("cause", finding.cause.name().into()),
             ("severity", finding.severity.name().into()),
         ];
-        self.series.findings.get_or_create(&labels).inc();
+        self.series
+            .findings
+            .get_or_create(&labels)
+            .inc_by(new.into());
         let now = Time::now().timestamp().as_second();
         self.series.last_finding.get_or_create(&labels).set(now);
     }

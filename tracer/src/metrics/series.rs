@@ -76,7 +76,7 @@ impl Series {
             last_finding: add(
                 to,
                 "last_finding_timestamp_seconds",
-                "When the latest such finding was made",
+                "When such a finding last struck",
             ),
             gaps: add(to, "gaps", "Times that a source was not watched"),
             open_gaps: add(to, "open_gaps", "Gaps that have not ended"),

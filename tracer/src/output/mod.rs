@@ -90,8 +90,9 @@ impl Output {
         self.destinations.iter().all(Destination::is_closed)
     }
 
-    /// Writes what is still queued, for a bounded time. Returns the final [`Self::lines_lost`].
-    pub fn finish(mut self) -> u64 {
+    /// Writes what is still queued, for a bounded time. Returns the final [`Self::lines_lost`], or
+    /// an error if no destination has the trace's end: there, no gap tells of the loss.
+    pub fn finish(mut self) -> anyhow::Result<u64> {
         let deadline = Instant::now() + FINISH_WITHIN;
         loop {
             self.flush();
@@ -100,7 +101,13 @@ impl Output {
             }
             std::thread::sleep(Duration::from_millis(2));
         }
-        self.destinations.into_iter().map(Destination::end).sum()
+        let ended = self.destinations.iter().any(Destination::is_done);
+        let lost = self.destinations.into_iter().map(Destination::end).sum();
+        anyhow::ensure!(
+            ended,
+            "the trace lacks its end, since no output would take it; free some space, or name another place with --output"
+        );
+        Ok(lost)
     }
 }
 

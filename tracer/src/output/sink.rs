@@ -9,8 +9,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 
 use super::private;
-
-const TRACE_OPENING: &[u8] = br#"{"type":"header","#;
+use crate::trace::HEADER_OPENING;
 
 /// Every call may be repeated after an error.
 pub trait Sink: Send + 'static {
@@ -62,9 +61,9 @@ pub fn file(path: &Path) -> anyhow::Result<File> {
     }
     let metadata = file.metadata().map_err(failed)?;
     if let Some(last) = metadata.len().checked_sub(1) {
-        let (mut opening, mut ending) = ([0; TRACE_OPENING.len()], [0]);
+        let (mut opening, mut ending) = ([0; HEADER_OPENING.len()], [0]);
         ensure!(
-            file.read_exact_at(&mut opening, 0).is_ok() && opening == TRACE_OPENING,
+            file.read_exact_at(&mut opening, 0).is_ok() && opening == HEADER_OPENING,
             "{} exists and is not a trace; remove it or name another file with --output",
             path.display()
         );

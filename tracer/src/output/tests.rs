@@ -134,7 +134,7 @@ fn a_later_segment_opens_with_the_state_in_force() {
     slices.clone().for_each(|record| output.write(&record));
     expected.extend(slices.skip(12));
     closed(&mut output, 0..100);
-    assert_eq!(output.finish(), 0);
+    assert_eq!(output.finish().unwrap(), 0);
 
     let segments = stored(directory.path());
     let Record::Header(header) = &segments[1][0] else {
@@ -158,7 +158,7 @@ fn a_new_recording_repeats_nothing_of_the_old() {
     for record in [header("a"), object("node", "n", 1, true), header("b")] {
         output.write(&record);
     }
-    output.finish();
+    output.finish().unwrap();
     assert_eq!(stored(directory.path())[1], [header("b")]);
 }
 
@@ -194,7 +194,7 @@ fn the_budget_spans_restarts_and_drops_findings_last() {
     first.keep();
     settle(&mut first, 0);
     closed(&mut first, 100..300);
-    first.finish();
+    first.finish().unwrap();
     fs::write(path.join("trace-of-mine.jsonl"), "mine").unwrap();
 
     let mut idle = open(&path).unwrap();
@@ -203,7 +203,7 @@ fn the_budget_spans_restarts_and_drops_findings_last() {
     let mut second = open(&path).unwrap();
     second.write(&header("a"));
     closed(&mut second, 300..3000);
-    second.finish();
+    second.finish().unwrap();
 
     let records = stored(&path).concat();
     assert!(records.contains(&failed));
@@ -258,7 +258,7 @@ fn a_stalled_destination_fails_alone_and_counts_what_it_lost() {
     stalled.full.store(false, SeqCst);
     settle(&mut output, 1);
     output.write(&connection("after", ConnectionState::Closed));
-    assert_eq!(output.finish(), lost);
+    assert_eq!(output.finish().unwrap(), lost);
 
     assert_eq!(healthy.account(), (25_003, 200));
     let (recorded, counted) = stalled.account();
@@ -277,7 +277,13 @@ fn finishing_gives_up_on_a_destination_that_never_recovers() {
     let mut output = Output::to(vec![disk.destination(None)]);
     output.write(&header("r"));
     closed(&mut output, 0..9);
-    assert_eq!(output.finish(), 10);
+    assert!(
+        output
+            .finish()
+            .unwrap_err()
+            .to_string()
+            .contains("lacks its end")
+    );
 }
 
 #[test]
@@ -290,7 +296,7 @@ fn a_quiet_stream_repeats_its_header_with_time() {
     let mut output = Output::to(vec![disk.destination(Some(rotation))]);
     output.write(&header("r"));
     (0..10).for_each(|_| output.write(&record(json!({"type": "heartbeat"}))));
-    output.finish();
+    output.finish().unwrap();
     let headers = disk
         .records()
         .into_iter()
@@ -308,7 +314,7 @@ fn a_closed_pipe_is_no_loss() {
         output.write(&header("r"));
         settle(&mut output, 0);
     }
-    assert_eq!(output.finish(), 0);
+    assert_eq!(output.finish().unwrap(), 0);
 }
 
 #[test]
@@ -321,7 +327,7 @@ fn an_existing_file_is_added_to_or_refused() {
     let mut output = open(&path).unwrap();
     assert!(refusal(&path).contains("another recorder"));
     output.write(&header("r"));
-    output.finish();
+    output.finish().unwrap();
     assert_eq!(
         parse(&fs::read(&path).unwrap()[torn.len()..]),
         [header("r")]

@@ -95,7 +95,12 @@ impl Journal {
             self.output.keep();
         }
         if let Some(metrics) = &mut self.metrics {
-            news.findings.iter().for_each(|it| metrics.finding(it));
+            news.findings
+                .iter()
+                .for_each(|it| metrics.finding(it, true));
+            news.ongoing
+                .iter()
+                .for_each(|it| metrics.finding(it, false));
         }
         for finding in news.findings.iter().chain(&news.healed) {
             super::log::Stderr
@@ -122,10 +127,11 @@ impl Journal {
         self.announce(Time::MAX);
     }
 
-    pub fn close(self) {
-        let lost = self.output.finish();
+    pub fn close(self) -> anyhow::Result<()> {
+        let lost = self.output.finish()?;
         if lost > 0 {
             warn!("{lost} lines could not be written");
         }
+        Ok(())
     }
 }

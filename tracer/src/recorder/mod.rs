@@ -90,10 +90,11 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub async fn start(options: Options) -> Result<Self> {
+    /// `around_a_command`: one will be run, and may be what makes the cluster.
+    pub async fn start(options: Options, around_a_command: bool) -> Result<Self> {
         memory::share_one_heap();
         let hooks = options.load_hooks()?;
-        options.cluster.validate().await?;
+        options.cluster.validate(around_a_command).await?;
         let metrics = match options.listen {
             Some(address) => Some(Metrics::serve(address).await?),
             None => None,
@@ -255,6 +256,10 @@ impl Recorder {
         if beat {
             self.next_beat = now + HEARTBEAT;
             self.beat();
+            // Only then: a user who turns to another context must not take the recorder along.
+            if self.journal.cluster().sees_only_strangers() {
+                self.watches.follow_kubeconfig();
+            }
         }
         self.journal.flush();
     }
@@ -266,7 +271,7 @@ impl Recorder {
     }
 
     /// Waits briefly for evidence that is on its way, and ends the trace.
-    pub async fn finish(mut self) {
+    pub async fn finish(mut self) -> Result<()> {
         let deadline = Instant::now() + probe::TIMEOUT + SWEEP;
         self.next_drain = Some(Instant::now());
         loop {
@@ -283,7 +288,7 @@ impl Recorder {
             node.finish(&mut self.journal);
         }
         self.journal.end();
-        self.journal.close();
+        self.journal.close()
     }
 }
 

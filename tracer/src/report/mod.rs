@@ -45,6 +45,13 @@ pub struct Args {
     all: bool,
 }
 
+impl Args {
+    /// None for stdout.
+    pub fn file(&self) -> Option<&Path> {
+        (self.output.as_deref()).filter(|path| *path != Path::new("-"))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
     /// For a terminal or a log
@@ -144,10 +151,7 @@ pub fn write(
         fails,
         all: args.all,
     };
-    let file = args
-        .output
-        .as_deref()
-        .filter(|path| *path != Path::new("-"));
+    let file = args.file();
     let rendered = match args.format {
         Format::Text => {
             let screen = file.map_or_else(Screen::for_stdout, |_| Screen::plain());

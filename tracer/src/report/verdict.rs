@@ -1,7 +1,8 @@
 //! A report's bottom line. Having seen nothing never reads as health.
 
 use super::Mode;
-use super::words::{count, tally};
+use super::coverage::spans_clusters;
+use super::words::{cluster, count, tally};
 use crate::finding::{Report, Severity};
 use crate::trace::Source;
 
@@ -35,13 +36,19 @@ impl Verdict {
             report.coverage.apiservers_watched,
             report.coverage.connections,
         );
-        let blind = (watched < expected).then(|| match watched {
-            0 => "No apiserver was watched, so a failed call would have gone unseen. Record on a \
-                  control-plane node; `webhook-tracer doctor` says whether it can be traced."
-                .to_owned(),
-            _ => format!(
-                "Only {watched} of {expected} expected apiservers were watched, so a failed call \
-                 of the others would have gone unseen."
+        let least = &report.coverage.least_watched;
+        let place = match spans_clusters(&report.coverage) {
+            true => format!(" in {}", cluster(least.cluster.as_ref())),
+            false => String::new(),
+        };
+        let blind = (least.apiservers < expected).then(|| match least.apiservers {
+            0 => format!(
+                "No apiserver was watched{place}, so a failed call would have gone unseen. Record \
+                 on a control-plane node; `webhook-tracer doctor` says whether it can be traced."
+            ),
+            some => format!(
+                "Only {some} of {expected} expected apiservers were watched{place}, so a failed \
+                 call of the others would have gone unseen."
             ),
         });
         let seen = format!(

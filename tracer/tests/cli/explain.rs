@@ -1,4 +1,4 @@
-//! `explain`'s exit status, its limits, and its indifference to how a trace is split into files.
+//! `explain`'s exit status, its output, its limits, and its indifference to how a trace is split into files.
 
 use std::fs;
 use std::io::Write;
@@ -8,10 +8,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::run::{finish, run};
-use crate::synthetic::Traces;
+use crate::synthetic::{POLICY, Traces, with_webhooks};
 
 fn status(traces: &Traces, flags: &str) -> i32 {
     let folder = traces.folder();
@@ -48,6 +48,113 @@ fn the_exit_status_follows_fail_on_and_the_apiservers_watched() {
     ];
     for (flags, expected) in cases {
         assert_eq!(status(&incident, flags), expected, "{flags}");
+    }
+}
+
+#[test]
+fn apiservers_are_expected_of_each_cluster() {
+    let lines = lines_of(&Traces::healthy(), "cp1");
+    let first = lines.join("\n") + "\n";
+    let another = |trace: &str| trace.replace("\"one\"", "\"two\"").replace("cp1", "cp2");
+    let blind = lines.iter().filter(|it| !it.contains("apiserver"));
+    let blind = Vec::from_iter(blind.cloned()).join("\n");
+    let explain = |second, expected| {
+        run(
+            &["explain", "--expect-apiservers", expected],
+            first.clone() + &another(second),
+        )
+    };
+    assert_eq!(
+        [explain(&first, "1").code, explain(&first, "2").code],
+        [0, 3]
+    );
+    let run = explain(&blind, "1");
+    assert_eq!(run.code, 3);
+    run.says(&["No apiserver was watched in cluster two"]);
+}
+
+#[test]
+fn a_report_overwrites_no_input_and_no_trace() {
+    let traces = Traces::incident();
+    let path = |name: &str| traces.folder().join(name).display().to_string();
+    let [one, two, chart, report] = ["cp1.jsonl", "cp2.jsonl", "chart.yaml", "report"].map(path);
+    fs::write(&chart, "kind: ConfigMap").unwrap();
+    for args in [
+        ["explain", "--output", &one, &one].as_slice(),
+        &["explain", "--output", &one, &two],
+        &["check", "--output", &chart, "--filename", &chart],
+    ] {
+        let before = fs::read(args[2]).unwrap();
+        let run = run(args, "");
+        assert!(run.code == 2 && run.stderr.contains("overwrite"), "{run}");
+        assert_eq!(fs::read(args[2]).unwrap(), before);
+    }
+    for format in ["html", "json", "text", "text"] {
+        assert_eq!(
+            run(
+                &["explain", "--format", format, "--output", &report, &one],
+                ""
+            )
+            .code,
+            0
+        );
+    }
+}
+
+/// It shows no flags, advertises an address that NAT keeps off its interfaces, and dials endpoints.
+#[test]
+fn a_k3s_server_in_a_cloud_is_judged_by_its_own_defaults() {
+    let explain = |version| {
+        let mut recording = with_webhooks("cp1");
+        recording.add("cluster", 0.0, json!({"id": "one", "kubernetes": version}));
+        recording.object("node", 1.0, "cp1", json!({"addresses": ["203.0.113.5"]}));
+        let slice = json!({
+            "service": "default/kubernetes", "ports": [{"name": "https", "port": 6443}],
+            "endpoints": [{"address": "203.0.113.5", "ready": true, "serving": true}],
+        });
+        recording.object("endpoint-slice", 1.0, "default/kubernetes", slice);
+        let headless = json!({
+            "kind": "ClusterIP", "headless": true,
+            "ports": [{"name": "https", "port": 443, "target": "https"}],
+        });
+        recording.object("service", 50.0, "quota-system/quota-webhook", headless);
+        recording.call(POLICY, 60.0);
+        let trace = lines_of(&Traces::of([recording]), "cp1").join("\n");
+        let report = run(&["explain", "--format", "json"], trace).json();
+        assert_eq!(report["coverage"]["connections"], 1);
+        let mut findings = report["findings"].as_array().unwrap().iter();
+        let unsupported = findings.find(|it| it["cause"] == "service-type-unsupported");
+        unsupported.map(|it| it["confidence"].clone())
+    };
+    assert_eq!(explain("v1.34.3+k3s1"), None);
+    assert_eq!(explain("v1.34.3+unknown"), Some(json!("likely")));
+}
+
+/// The first segment has a collision. The tenth, five minutes later, opens with or without the address.
+#[test]
+fn what_went_in_a_missing_segment_ends_where_the_trace_resumes() {
+    let mut recording = with_webhooks("cp1");
+    let address = json!({"address": "10.244.9.1/32", "interface": "cilium_host", "present": true});
+    recording.add("address", 40.0, address);
+    recording.add("heartbeat", 60.0, json!({}));
+    let mut first = lines_of(&Traces::of([recording]), "cp1");
+    let end = first.pop().unwrap();
+    let mut header: Value = serde_json::from_str(&first[0]).unwrap();
+    (header["segment"], header["time"]) = (9.into(), "2026-03-01T10:46:00Z".into());
+    let put_right = |without: &str| {
+        let state = first[1..].iter().filter(|it| !it.contains(without));
+        let later = [header.to_string()].into_iter().chain(state.cloned());
+        let trace = [first.clone(), later.collect(), vec![end.clone()]].concat();
+        let report = run(&["explain", "--format", "json"], trace.join("\n")).json();
+        let mut findings = report["findings"].as_array().unwrap().iter();
+        findings
+            .find(|it| it["cause"] == "address-collision")
+            .unwrap()["healed_at"]
+            .clone()
+    };
+    assert_eq!(put_right("heartbeat"), Value::Null);
+    for gone in ["cilium_host", "policy-webhook-1"] {
+        assert_eq!(put_right(gone), "2026-03-01T10:46:00.000000Z", "{gone}");
     }
 }
 

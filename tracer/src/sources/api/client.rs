@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use http::Uri;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,6 +24,10 @@ const NODE_KUBECONFIGS: [&str; 5] = [
     "/var/lib/k0s/pki/admin.conf",
     "/var/snap/microk8s/current/credentials/client.config",
 ];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NoContext(String);
 
 /// The flags that choose a cluster.
 #[derive(Clone, Default, clap::Args)]
@@ -44,7 +48,13 @@ impl ClusterArgs {
                 .or_else(|| home_kubeconfig().map(|path| vec![path])),
             Config::incluster(),
         ) {
-            (Some(paths), _) => self.load(&paths).await?,
+            (Some(mut paths), _) => {
+                // kubectl passes over the entries of KUBECONFIG that do not exist.
+                if paths.iter().any(|path| path.exists()) {
+                    paths.retain(|path| path.exists());
+                }
+                self.load(&paths).await?
+            }
             (None, Ok(config)) => config,
             (None, Err(_)) => {
                 return Err(anyhow!(
@@ -102,13 +112,13 @@ impl ClusterArgs {
         Ok(vec![config])
     }
 
-    /// Fails on a kubeconfig that exists and cannot be used.
-    pub async fn validate(&self) -> Result<()> {
-        self.candidates(None, &[])
-            .await?
-            .into_iter()
-            .take(1)
-            .try_for_each(|config| build(config).map(drop))
+    /// Fails on a kubeconfig that exists and cannot be used. If the cluster is `yet_to_be_made`, it
+    /// may lack its context, as it does after `kind delete cluster`.
+    pub async fn validate(&self, yet_to_be_made: bool) -> Result<()> {
+        match self.candidates(None, &[]).await {
+            Err(error) if yet_to_be_made && error.is::<NoContext>() => Ok(()),
+            configs => (configs?.into_iter().take(1)).try_for_each(|it| build(it).map(drop)),
+        }
     }
 
     fn named_kubeconfig(&self) -> Option<Vec<PathBuf>> {
@@ -144,7 +154,11 @@ impl ClusterArgs {
         config.map_err(|error| {
             let reason = error.to_string();
             let reason = reason.lines().next().unwrap_or_default();
-            anyhow!("cannot use the kubeconfig {names}: {reason}. Pass one that works with kubectl, with --kubeconfig FILE")
+            let message = format!("cannot use the kubeconfig {names}: {reason}. Pass one that works with kubectl, with --kubeconfig FILE");
+            match error {
+                KubeconfigError::CurrentContextNotSet | KubeconfigError::LoadContext(_) => NoContext(message).into(),
+                _ => anyhow!(message),
+            }
         })
     }
 }

@@ -31,10 +31,15 @@ const SLOW_START: Duration = Duration::from_secs(1);
 
 /// The handle to the watches' thread.
 pub struct Watches {
-    questions: mpsc::Sender<IpAddr>,
+    questions: mpsc::Sender<Question>,
     local: watch::Sender<Vec<SocketAddr>>,
     /// True once the first lists are in, or the API has turned out not to be there yet.
     pub started: watch::Receiver<bool>,
+}
+
+enum Question {
+    WhoHas(IpAddr),
+    HasTheKubeconfigMoved,
 }
 
 impl Watches {
@@ -73,7 +78,14 @@ impl Watches {
 
     /// Records the Pod and the Services that have this address.
     pub fn ask_about(&self, address: IpAddr) {
-        self.questions.try_send(address).ok();
+        self.questions.try_send(Question::WhoHas(address)).ok();
+    }
+
+    /// Moves to the API that the kubeconfig names now, if that is another.
+    pub fn follow_kubeconfig(&self) {
+        self.questions
+            .try_send(Question::HasTheKubeconfigMoved)
+            .ok();
     }
 
     /// Where apiservers listen on this node.
@@ -95,12 +107,12 @@ struct Worker {
 }
 
 impl Worker {
-    async fn run(mut self, mut asked: mpsc::Receiver<IpAddr>) {
+    async fn run(mut self, mut asked: mpsc::Receiver<Question>) {
         let mut session = Session::new();
         let mut known = None;
         let (began, slow) = (Time::now(), tokio::time::Instant::now() + SLOW_START);
         loop {
-            let (client, id) = self.connect().await;
+            let (client, url, id) = self.connect().await;
             if known
                 .as_ref()
                 .is_none_or(|known| id.is_some() && *known != id)
@@ -116,7 +128,7 @@ impl Worker {
                 self.facts.deliver(Record::Cluster(identity)).await;
                 known = Some(id);
             }
-            let (since, error) = loop {
+            let (since, reason) = loop {
                 session.reconcile(&client);
                 for record in session.take_records() {
                     self.facts.deliver(record).await;
@@ -131,21 +143,33 @@ impl Worker {
                         self.open_gap(began, "the first lists were still coming in".to_owned()).await;
                     }
                     Some((id, time, news)) = session.news.recv() => {
-                        if let Err(lost) = session.handle(id, time, news) {
-                            break lost;
+                        if let Err((since, error)) = session.handle(id, time, news) {
+                            break (since, format!("lost the API ({error})"));
                         }
                     }
-                    address = asked.recv() => match address {
-                        Some(address) => session.store.ask(address),
+                    question = asked.recv() => match question {
+                        Some(Question::WhoHas(address)) => session.store.ask(address),
+                        Some(Question::HasTheKubeconfigMoved) => if self.has_moved_from(&url).await {
+                            break (Time::now(), "the kubeconfig names another API".to_owned());
+                        },
                         None => return,
                     },
                 }
             };
             session.disconnect();
-            self.lost(since, format!("lost the API ({error})"), "waiting for it")
-                .await;
+            self.lost(since, reason, "waiting for it").await;
             tokio::time::sleep(Duration::from_millis(fastrand::u64(50..250))).await;
         }
+    }
+
+    async fn candidates(&mut self) -> Result<Vec<kube::Config>> {
+        let nearby = self.nearby.borrow_and_update().clone();
+        self.cluster.candidates(self.server.as_ref(), &nearby).await
+    }
+
+    async fn has_moved_from(&mut self, url: &Uri) -> bool {
+        let configs = self.candidates().await.unwrap_or_default();
+        !configs.is_empty() && configs.iter().all(|it| it.cluster_url != *url)
     }
 
     async fn in_sync(&mut self) {
@@ -184,22 +208,17 @@ impl Worker {
     }
 
     /// Tries until an apiserver answers. The id is None where RBAC hides it.
-    async fn connect(&mut self) -> (Client, Option<ClusterId>) {
+    async fn connect(&mut self) -> (Client, Uri, Option<ClusterId>) {
         let (began, since) = (Instant::now(), Time::now());
         let mut refused_since = None;
         loop {
-            let nearby = self.nearby.borrow_and_update().clone();
-            let (reason, remedy) = match self
-                .cluster
-                .candidates(self.server.as_ref(), &nearby)
-                .await
-            {
+            let (reason, remedy) = match self.candidates().await {
                 Err(error) => (format!("{error:#}"), "trying again"),
                 Ok(configs) => match first_to_answer(configs).await {
-                    Some((client, _, Ok(id))) => return (client, Some(id)),
-                    Some((client, _, Err(ApiError::Status(403, _)))) => {
+                    Some((client, url, Ok(id))) => return (client, url, Some(id)),
+                    Some((client, url, Err(ApiError::Status(403, _)))) => {
                         if refused_since.get_or_insert_with(Instant::now).elapsed() > RBAC_GRACE {
-                            return (client, None);
+                            return (client, url, None);
                         }
                         tokio::time::sleep(Duration::from_millis(200)).await;
                         continue;
