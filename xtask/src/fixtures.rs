@@ -39,7 +39,7 @@ pub fn run(options: Options) -> Result<()> {
     // Only what a passing scenario recorded is known to mean what its name says.
     for name in names
         .iter()
-        .filter(|name| !tally.failed.contains(name) && !tally.not_run.contains(name))
+        .filter(|name| !tally.failed.contains_key(*name) && !tally.not_run.contains(name))
     {
         ensure!(
             keep.join(format!("{name}.jsonl")).exists(),

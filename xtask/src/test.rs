@@ -16,6 +16,7 @@ use crate::{
 };
 
 const FOR_CARGO_TESTS: &[Tool] = &[Tool::apt("curl", "curl"), Tool::apt("chromium", "chromium")];
+const SEE_ABOVE: &str = "see cargo's output above";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -63,13 +64,13 @@ fn cargo_test(harness_args: &[&str], tally: &mut Tally) -> Result<()> {
             .and_then(|rest| rest.split_once(" ... "))
         {
             Some((_, "ok")) => tally.passed += 1,
-            Some((name, "FAILED")) => tally.failed.push(name.into()),
+            Some((name, "FAILED")) => drop(tally.failed.insert(name.into(), SEE_ABOVE.into())),
             _ => {}
         }
     }
     // A build error or a crash fails no test by name.
     if !cargo.wait()?.success() && tally.failed.len() == failed_before {
-        tally.failed.push("cargo test".into());
+        tally.failed.insert("cargo test".into(), SEE_ABOVE.into());
     }
     Ok(())
 }

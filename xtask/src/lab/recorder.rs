@@ -87,8 +87,8 @@ impl Recorder {
         })
     }
 
-    /// Leaves a fault standing for a moment after a failed call, as real ones do: the recorder
-    /// takes its evidence then.
+    /// Leaves a fault standing for a moment, as real ones do. After a failed call the recorder takes
+    /// its evidence; before one, another node's recorder learns of the fault.
     pub fn settle(&mut self) -> Result<()> {
         wait::pause(Duration::from_millis(700))?;
         self.daemon.ensure_running()

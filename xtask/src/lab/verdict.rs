@@ -74,6 +74,12 @@ impl Trace {
         Ok(gaps.into_values().collect())
     }
 
+    /// The source has had a gap, and has none now.
+    pub fn has_recovered(&self, source: &str) -> Result<bool> {
+        let gaps = self.gaps(source)?;
+        Ok(!gaps.is_empty() && gaps.iter().all(|gap| gap["until"].is_string()))
+    }
+
     pub fn explain(&self) -> Result<Verdict> {
         self.explain_with(&[])
     }

@@ -11,7 +11,7 @@ use super::{
     server::serve_untrusted,
 };
 use crate::{
-    lab::{Behaviour, Caller, Lab, Outcome, Spec, Webhook, api},
+    lab::{Authority, Behaviour, Caller, Family, Lab, Outcome, Server, Spec, Webhook, api},
     wait,
 };
 
@@ -52,11 +52,20 @@ const AGGREGATED: Spec = Spec {
     ..Spec::DEFAULT
 };
 
+/// The aggregator dials at times of its own, so the port must stay open while the server changes.
 fn apiservice_untrusted(lab: &Lab) -> Result<()> {
     let mut incident = Incident::begin(lab, AGGREGATED)?;
-    serve_untrusted(&incident.webhook)?;
+    let webhook = &incident.webhook;
+    webhook.pod.serve(&Server {
+        port: 8443,
+        identity: Some(Authority::new("another-ca")?.server(&[&webhook.server_name()])?),
+        behaviour: Behaviour::Answer,
+    })?;
+    let rule = "PREROUTING -p tcp -j REDIRECT --to-ports 8443";
+    let fault = webhook.pod.stage_rule(Family::V4, "nat", rule)?;
+    webhook.drop_pool()?;
     incident.fails_with(UNKNOWN_AUTHORITY)?;
-    incident.webhook.serve(Behaviour::Answer)?;
+    fault.heal()?;
     incident.end()?.blames("certificate-untrusted", |finding| {
         finding.mentions("another-ca")
     })
@@ -85,13 +94,12 @@ fn apiservice_unverified(lab: &Lab) -> Result<()> {
         webhook,
         twin,
     };
-    let redial = format!("ss --kill --tcp dst {}", incident.webhook.cluster_ip);
     let fault = collide(&lab.worker, &incident.webhook)?;
-    lab.cp().sh(&redial)?;
+    incident.webhook.drop_pool()?;
     incident.fails_with("404 page not found")?;
     fault.heal()?;
     // The connection to the kubelet is a good one, and would stay in the pool.
-    lab.cp().sh(&redial)?;
+    incident.webhook.drop_pool()?;
     incident.end()?.blames("remote-misdelivery", |finding| {
         finding
             .mentions("worker")?

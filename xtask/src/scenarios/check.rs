@@ -212,6 +212,13 @@ fn definitions(lab: &Lab) -> Result<()> {
 
     lab.api.delete(&service)?;
     blames("service-missing", &webhook.service)?;
+    // As for kubectl, an entry of KUBECONFIG that does not exist is passed over.
+    let list = format!("/run/absent:{}", lab.kubeconfig(lab.cp())?.display());
+    let listed = |format: [&str; 2]| {
+        lab.cp()
+            .output(tracer("check").env("KUBECONFIG", &list).args(format))
+    };
+    risks(&Verdict::of(listed)?, ["service-missing"])?;
     lab.apply(&with(service.clone(), "/spec/clusterIP", "None")?)?;
     blames("service-type-unsupported", "headless")?;
     lab.api.delete(&service)?;

@@ -1,6 +1,9 @@
 //! The apiserver asks someone else first: a proxy, an egress tunnel or a name server.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -24,6 +27,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("dns-failure-url", dns_failure_of_url),
         Scenario::new("dns-failure-external-name", dns_failure_of_external_name),
         Scenario::new("url-untrusted", url_untrusted),
+        Scenario::new("healthy-second-address", second_address),
     ]
 }
 
@@ -57,6 +61,7 @@ fn through_proxy(
         "{NO_PROXY},{}",
         incident.twin.server_name()
     )))?;
+    (incident.recorder).until("the watches to resume", |trace| trace.has_recovered("api"))?;
     incident.fails_with(expected)?;
     lab.restart_apiservers(&behind_proxy(&format!("{NO_PROXY},.svc")))?;
     incident.end()
@@ -315,4 +320,25 @@ fn url_untrusted(lab: &Lab) -> Result<()> {
     incident.end()?.blames("certificate-untrusted", |finding| {
         finding.mentions("caBundle")
     })
+}
+
+/// The name's first address refuses, and the second answers after a while.
+fn second_address(lab: &Lab) -> Result<()> {
+    let Named {
+        mut incident,
+        names: [own, _],
+        server,
+    } = Named::begin(lab, Caller::Url)?;
+    drop(server);
+    let idle = lab.pod(&lab.worker, "default", "idle")?;
+    let _server = name_server(lab, &[(own.0.clone(), idle.addresses.v4.into()), own])?;
+    (incident.webhook).serve(Behaviour::AnswerAfter(Duration::from_millis(600)))?;
+    incident.webhook.passes()?;
+    incident.recorder.until("the refused dial", |trace| {
+        Ok(trace
+            .connections()?
+            .iter()
+            .any(|it| it["state"] == "failed"))
+    })?;
+    incident.end()?.trace.explain()?.healthy()
 }

@@ -5,14 +5,13 @@ use serde_json::json;
 
 use super::{
     Scenario,
-    incident::{IMPATIENT, Incident, TIMED_OUT},
+    incident::{IMPATIENT, Incident, REFUSED, TIMED_OUT},
     misroute::{collide, kubelet_answered, node_as_endpoint},
 };
 use crate::lab::{
     Authority, Behaviour, Dataplane, Endpoint, Family, Lab, Outcome, Server, Spec, Webhook,
 };
 
-const REFUSED: &str = "connect: connection refused";
 const UNKNOWN_AUTHORITY: &str = "x509: certificate signed by unknown authority";
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -81,6 +80,7 @@ fn reset_beyond(lab: &Lab) -> Result<()> {
         incident.webhook.pod_ip()
     );
     let fault = lab.worker.stage_rule(Family::V4, "filter", &rule)?;
+    incident.recorder.settle()?;
     incident.fails_with(REFUSED)?;
     fault.heal()?;
     let ended = incident.end()?;

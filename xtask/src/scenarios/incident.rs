@@ -13,6 +13,8 @@ pub const IMPATIENT: Spec = Spec {
 /// In each of the apiserver's several ways to say that a call ran out of time.
 pub const TIMED_OUT: &str = "exceeded";
 
+pub const REFUSED: &str = "connect: connection refused";
+
 pub struct Incident<'a> {
     pub recorder: Recorder,
     pub webhook: Webhook<'a>,

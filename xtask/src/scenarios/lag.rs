@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{
     Scenario,
-    incident::{Ended, IMPATIENT, Incident, TIMED_OUT},
+    incident::{Ended, IMPATIENT, Incident, REFUSED, TIMED_OUT},
 };
 use crate::{
     lab::{Behaviour, Dataplane, Endpoint, Lab, Outcome, Spec, Webhook},
@@ -36,8 +36,6 @@ pub fn scenarios() -> Vec<Scenario> {
     }));
     all
 }
-
-const REFUSED: &str = "connect: connection refused";
 
 /// The dataplane stopped before the Service was made, and has no entry for it.
 fn untranslated(lab: &Lab) -> Result<()> {

@@ -21,6 +21,7 @@ mod misroute;
 mod nodes;
 mod packaging;
 mod path;
+mod pooled;
 mod recording;
 mod rollout;
 mod rules;
@@ -30,6 +31,7 @@ mod startup;
 mod stress;
 mod timing;
 pub mod traffic;
+mod unusual;
 
 use anyhow::Result;
 
@@ -51,6 +53,8 @@ fn all() -> Vec<Scenario> {
     all.extend(server::scenarios());
     all.extend(callers::scenarios());
     all.extend(guises::scenarios());
+    all.extend(pooled::scenarios());
+    all.extend(unusual::scenarios());
     all.extend(rules::scenarios());
     all.extend(balancer::scenarios());
     all.extend(ipvs::scenarios());

@@ -127,6 +127,7 @@ fn remote_collision(lab: &Lab, spec: Spec, ahead: SignedDuration) -> Result<()> 
     ])?;
     incident.twin.route(&[incident.twin.endpoint()])?;
     let fault = collide(&lab.worker, &incident.webhook)?;
+    incident.recorder.settle()?;
     let expected = if spec.port == KUBELET_PORT {
         kubelet_answered(&lab.worker, &incident.webhook)
     } else {
@@ -189,6 +190,7 @@ fn remote_rewrite(lab: &Lab) -> Result<()> {
     let (pod, target) = (incident.webhook.pod_ip(), kubelet(&lab.worker, Family::V4));
     let rule = format!("PREROUTING -d {pod} -p tcp -j DNAT --to {target}");
     let fault = lab.worker.stage_rule(Family::V4, "nat", &rule)?;
+    incident.recorder.settle()?;
     incident.fails_with(&kubelet_answered(&lab.worker, &incident.webhook))?;
     fault.heal()?;
     let ended = incident.end()?;

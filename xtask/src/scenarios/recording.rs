@@ -1,7 +1,7 @@
 //! The recorder in awkward conditions: copied while it writes, short of room, outliving its cluster,
 //! or without a probe.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
@@ -9,10 +9,13 @@ use serde_json::Value;
 
 use super::{
     Scenario,
-    incident::{Ended, Incident},
+    incident::{Ended, Incident, REFUSED},
     misroute::{collide, kubelet_answered},
 };
-use crate::lab::{Cluster, Extras, Lab, Outcome, Spec, Trace, Webhook, tracer};
+use crate::{
+    lab::{Cluster, Extras, Lab, Outcome, Spec, Trace, Webhook, tracer},
+    wait,
+};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -20,6 +23,8 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("full-maps-and-ring", full_maps_and_ring),
         Scenario::new("rotation", rotation),
         Scenario::new("cluster-replaced", cluster_replaced),
+        Scenario::new("cluster-beside", cluster_beside),
+        Scenario::new("recorder-restarted", restarted),
         Scenario::new("undetermined", undetermined),
     ]
 }
@@ -151,6 +156,56 @@ fn cluster_replaced(lab: &Lab) -> Result<()> {
         "each cluster had one apiserver, and the first made one connection: {coverage:#}"
     );
     verdict.healthy()
+}
+
+/// The kubeconfig leads to a cluster elsewhere, until a pipeline makes one on this node. After
+/// that the recorder stays, wherever the kubeconfig turns.
+fn cluster_beside(lab: &Lab) -> Result<()> {
+    let worker = &lab.worker;
+    let elsewhere = fs::read(lab.kubeconfig(worker)?)?;
+    let kubeconfig = worker.write("current.conf", &elsewhere)?;
+    let mut recorder = lab.start_recorder(
+        worker,
+        tracer("record").arg("--kubeconfig").arg(&kubeconfig),
+    )?;
+    recorder.await_ready()?;
+    let local = Cluster::new("local", 6445, lab.cp())?;
+    let _apiserver = local.start_apiserver(worker, &Extras::default())?;
+    fs::rename(local.admin_kubeconfig(worker)?, &kubeconfig)?;
+    recorder.until("the second cluster's state", |trace| {
+        let slices = trace.records("endpoint-slice")?;
+        Ok(slices
+            .iter()
+            .any(|it| it["object"]["ports"][0]["port"] == 6445))
+    })?;
+    fs::write(&kubeconfig, elsewhere)?;
+    wait::pause(Duration::from_millis(2500))?;
+    let trace = recorder.stop()?;
+    ensure!(trace.records("header")?.len() == 2, "it should move once");
+    trace.explain()?.healthy()
+}
+
+/// While no recorder runs, the EndpointSlice is replaced and a colliding address goes.
+fn restarted(lab: &Lab) -> Result<()> {
+    let webhook = Webhook::install(lab, Spec::DEFAULT)?;
+    let collision = collide(lab.cp(), &webhook)?;
+    let first = lab.record()?.stop()?;
+    collision.heal()?;
+    lab.api.delete(&webhook.slice_object(&[]))?;
+    lab.converge(&webhook.route_to(&[]))?;
+
+    let mut recorder = lab.record()?;
+    webhook.fails_with(REFUSED)?;
+    recorder.settle()?;
+    webhook.route(&[webhook.endpoint()])?;
+    let second = Ended::of(&webhook, recorder)?.trace;
+    let verdict = second.explain_beside(&[first])?;
+    verdict.no_failure()?;
+    verdict.finding("transient", "no-endpoints")?;
+    verdict
+        .finding("risk", "address-collision")?
+        .healed()
+        .map(drop)
 }
 
 /// With no probe nobody saw the certificate: a misdelivery and a bad certificate look alike.

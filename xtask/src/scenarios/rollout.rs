@@ -35,9 +35,7 @@ fn rollout(lab: &Lab) -> Result<()> {
         lab.apply(&service)
     };
     let call = || {
-        // A pooled connection would keep its old path, and hide a fault.
-        lab.cp()
-            .sh(&format!("ss -K dst {} > /dev/null", webhook.cluster_ip))?;
+        webhook.drop_pool()?;
         wait::pause(Duration::from_millis(20))?;
         webhook.call()
     };

@@ -27,6 +27,9 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("rule-native-reject", native_reject).under(Dataplane::Nftables),
         Scenario::new("rule-host-port", host_port),
         Scenario::new("rule-legacy", legacy),
+        Scenario::new("rule-legacy-alone", legacy_alone)
+            .under(Dataplane::None)
+            .full_only(),
         Scenario::new("rule-kube-proxy", kube_proxy),
         Scenario::new("rule-kube-proxy-nftables", kube_proxy).under(Dataplane::Nftables),
         Scenario::new("rule-healed-at-once", healed_at_once),
@@ -187,6 +190,7 @@ fn host_port(lab: &Lab) -> Result<()> {
         )
     };
     let fault = lab.worker.stage(&portmap("ADD"), &portmap("DEL"))?;
+    incident.recorder.settle()?;
     incident.fails_with("certificate is valid for shop.example.com")?;
     fault.heal()?;
     let ended = incident.end()?;
@@ -219,6 +223,28 @@ fn legacy(lab: &Lab) -> Result<()> {
     })
 }
 
+/// The only translation is in iptables-legacy, and was never seen to be right. It may as well be
+/// kube-proxy's, stale since before the recording.
+fn legacy_alone(lab: &Lab) -> Result<()> {
+    lab.spoil();
+    let webhook = Webhook::prepare(lab, &lab.worker, Spec::DEFAULT)?;
+    let (service, target) = (webhook.cluster_ip, kubelet(&lab.worker, Family::V4));
+    lab.cp().sh(&format!(
+        "iptables-legacy -t nat -I OUTPUT -d {service} -p tcp -j DNAT --to {target}"
+    ))?;
+    lab.apply(&webhook.service_object())?;
+    webhook.publish(&[webhook.endpoint()])?;
+    lab.apply(&webhook.configuration())?;
+    let mut recorder = lab.record()?;
+    webhook.fails_with(&kubelet_answered(&lab.worker, &webhook))?;
+    recorder.settle()?;
+    let verdict = recorder.stop()?.explain()?;
+    verdict
+        .failure("undetermined")?
+        .mentions("iptables-legacy")
+        .map(drop)
+}
+
 /// Names kube-proxy's own outdated rule, and the three moments of its lag.
 fn kube_proxy(lab: &Lab) -> Result<()> {
     let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
@@ -244,15 +270,18 @@ fn kube_proxy(lab: &Lab) -> Result<()> {
     })
 }
 
-/// The chain that translates to `target`, according to nft.
+/// The chain that translates to `target`. nft cannot be asked about iptables' rules: it prints the
+/// targets of only one address family, whichever it lists first.
 fn chain_of(lab: &Lab, target: SocketAddr) -> Result<String> {
-    let rules = lab.cp().sh("nft list ruleset")?;
+    let (list, chain, translation) = match lab.dataplane() {
+        Dataplane::Iptables => ("iptables-save -t nat", "-A ", "--to-destination"),
+        _ => ("nft list table ip kube-proxy", "\tchain ", "dnat to"),
+    };
+    let rules = lab.cp().sh(list)?;
     let (before, _) = rules
-        .split_once(&format!("dnat to {target}"))
+        .split_once(&format!("{translation} {target}"))
         .context("no rule translates to it")?;
-    let (_, chain) = before
-        .rsplit_once("\tchain ")
-        .context("the rule has no chain")?;
+    let (_, chain) = before.rsplit_once(chain).context("the rule has no chain")?;
     Ok(chain.split(' ').next().unwrap_or_default().into())
 }
 

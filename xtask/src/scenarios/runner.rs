@@ -1,6 +1,7 @@
 //! Chooses scenarios, gives each a lab of its shape, and counts the results.
 
 use std::{
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{self, Path, PathBuf},
     time::Instant,
@@ -36,7 +37,8 @@ pub struct Options {
 #[derive(Default)]
 pub struct Tally {
     pub passed: usize,
-    pub failed: Vec<String>,
+    /// Each test's name, with why it failed.
+    pub failed: BTreeMap<String, String>,
     pub not_run: Vec<String>,
 }
 
@@ -53,19 +55,21 @@ impl Tally {
                 println!("ok      {name} ({seconds:.1} s)");
             }
             Err(error) => {
-                self.failed.push(name.into());
                 let error = format!("{error:#}").trim_end().replace('\n', "\n        ");
                 println!("FAILED  {name} ({seconds:.1} s)\n        {error}");
+                self.failed.insert(name.into(), error);
             }
         }
     }
 
-    /// Prints the totals, and fails if a test did.
+    /// Prints the totals, and fails if a test did. Failures are told again here, since a CI system
+    /// may show only the end of a log.
     pub fn conclude(self) -> Result<()> {
-        for (label, names) in [("not run", &self.not_run), ("failed", &self.failed)] {
-            if !names.is_empty() {
-                println!("{label}: {}", names.join(", "));
-            }
+        if !self.not_run.is_empty() {
+            println!("not run: {}", self.not_run.join(", "));
+        }
+        for (name, error) in &self.failed {
+            println!("failed: {name}\n        {error}");
         }
         if self.passed + self.failed.len() > 0 {
             println!("{} passed, {} failed", self.passed, self.failed.len());

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Scenario,
     incident::{Ended, IMPATIENT, Incident, TIMED_OUT},
 };
-use crate::lab::{
-    Authority, Behaviour, Family, Identity, Lab, Outcome, Server, Spec, Webhook, api::JSON,
-};
+use crate::lab::{Authority, Behaviour, Family, Identity, Lab, Server, Spec, Webhook, api::JSON};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -26,6 +24,12 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("certificate-name-mismatch", name_mismatch),
         Scenario::new("sidecar-terminates-tls", sidecar),
         Scenario::new("not-tls", not_tls),
+        Scenario::new("client-certificate-tls12", |lab| {
+            demands_certificate(lab, true, "undetermined")
+        }),
+        Scenario::new("client-certificate-tls13", |lab| {
+            demands_certificate(lab, false, "closed-mid-call")
+        }),
         Scenario::new("slow-webhook", slow_webhook),
         Scenario::new("handshake-stalled", handshake_stalled),
         Scenario::new("healthy-caller-gave-up", caller_gave_up),
@@ -146,6 +150,13 @@ fn not_tls(lab: &Lab) -> Result<()> {
     ended.blames("not-tls", |finding| finding.proven())
 }
 
+/// Under TLS 1.2 the refusal is a plain alert. Under 1.3 it is encrypted, and follows the handshake.
+fn demands_certificate(lab: &Lab, tls12: bool, cause: &str) -> Result<()> {
+    let stage = |it: &Webhook| it.serve(Behaviour::DemandCertificate { tls12 });
+    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, stage, "failed calling webhook")?;
+    ended.blames(cause, |finding| finding.mentions("client certificate"))
+}
+
 /// The twin is slow too, but within its timeout.
 fn slow_webhook(lab: &Lab) -> Result<()> {
     let mut incident = Incident::begin(lab, IMPATIENT)?;
@@ -171,13 +182,21 @@ fn handshake_stalled(lab: &Lab) -> Result<()> {
 /// The apiserver's client runs out of patience long before the webhook's time is up.
 fn caller_gave_up(lab: &Lab) -> Result<()> {
     let webhook = Webhook::install(lab, Spec::DEFAULT)?;
-    webhook.serve(Behaviour::AnswerAfter(Duration::from_millis(1500)))?;
+    webhook.serve(Behaviour::AnswerAfter(Duration::from_secs(60)))?;
     let mut recorder = lab.record()?;
-    let path = "/api/v1/namespaces/default/configmaps?dryRun=All&timeout=500ms";
-    let reply = lab.api.request("POST", path, JSON, &webhook.subject())?;
-    ensure!(reply.error().is_some(), "the request should time out");
-    recorder.settle()?;
-    ensure!(webhook.call()? == Outcome::Answered);
+    let path = "/api/v1/namespaces/default/configmaps?dryRun=All&timeout=2s";
+    // The handler and the timeout filter race, so there is an error or else no reply at all.
+    let reply = lab.api.request("POST", path, JSON, &webhook.subject());
+    ensure!(
+        !reply.is_ok_and(|it| it.error().is_none()),
+        "the request should time out"
+    );
+    recorder.until("the abandoned call", |trace| {
+        let abandoned = |it: &Value| it["service"] == webhook.id() && it["state"] == "closed";
+        Ok(trace.connections()?.iter().any(abandoned))
+    })?;
+    webhook.serve(Behaviour::Answer)?;
+    webhook.passes()?;
     recorder.stop()?.explain()?.healthy()
 }
 

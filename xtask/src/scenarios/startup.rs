@@ -33,7 +33,17 @@ const UNFIT_NODES: [Case; 3] = [
     ),
 ];
 
-const BAD_FLAGS: [Case; 3] = [
+const BAD_FLAGS: [Case; 5] = [
+    (
+        "ready-file-taken",
+        r#"echo mine > /run/taken; "$0" record --ready-file /run/taken"#,
+        &["/run/taken", "--ready-file"],
+    ),
+    (
+        "no-context",
+        r#"echo 'kind: Config' > /run/bare.conf; "$0" record --kubeconfig /run/bare.conf"#,
+        &["/run/bare.conf", "context"],
+    ),
     (
         "broken-kubeconfig",
         r#"echo 'clusters: [' > /run/broken.conf; "$0" record --kubeconfig /run/broken.conf"#,
@@ -189,9 +199,12 @@ fn around_a_command(lab: &Lab) -> Result<()> {
         record(null, &["sh", "-c", "kill -KILL $$"])?,
         record(null, &["absent"])?,
         record(unwritable, &["true"])?,
+        record(Path::new("/dev/full"), &["true"])?,
+        // As `kind delete cluster` leaves it. The command may be what adds a context.
+        attempt(lab, r#"echo 'kind: Config' > /run/bare.conf; "$0" "$1" --kubeconfig /run/bare.conf -- true"#, "record")?.0,
     ];
     ensure!(
-        codes == [7, 0, 137, 127, 125].map(Some),
+        codes == [7, 0, 137, 127, 125, 125, 0].map(Some),
         "it exited with {codes:?}"
     );
     trace

@@ -27,14 +27,17 @@ fn answer(query: &[u8], names: &[(String, IpAddr)]) -> Option<Vec<u8>> {
     }
     let question = query.get(HEADER..at + 5)?;
     let type_and_class = &query[at + 1..at + 5];
-    let known = names.iter().find(|(name, _)| *name == labels.join("."));
-    let data = match (known, type_and_class) {
-        (Some((_, IpAddr::V4(address))), [0, 1, ..]) => address.octets().to_vec(),
-        (Some((_, IpAddr::V6(address))), [0, 28, ..]) => address.octets().to_vec(),
-        _ => Vec::new(),
-    };
-    let code = if known.is_some() { 0 } else { NO_SUCH_NAME };
-    let answers = u8::from(!data.is_empty());
+    let known = Vec::from_iter(names.iter().filter(|(name, _)| *name == labels.join(".")));
+    let of_type = known
+        .iter()
+        .filter_map(|(_, address)| match (address, type_and_class) {
+            (IpAddr::V4(address), [0, 1, ..]) => Some(address.octets().to_vec()),
+            (IpAddr::V6(address), [0, 28, ..]) => Some(address.octets().to_vec()),
+            _ => None,
+        });
+    let addresses = Vec::from_iter(of_type);
+    let code = if known.is_empty() { NO_SUCH_NAME } else { 0 };
+    let answers = addresses.len() as u8;
     let mut reply = vec![
         query[0],
         query[1],
@@ -50,7 +53,7 @@ fn answer(query: &[u8], names: &[(String, IpAddr)]) -> Option<Vec<u8>> {
         0,
     ];
     reply.extend(question);
-    if !data.is_empty() {
+    for data in addresses {
         // A pointer to the question's name, its type and class, a TTL of 5 s, and the address.
         reply.extend([0xc0, HEADER as u8]);
         reply.extend(type_and_class);

@@ -22,8 +22,9 @@ use nix::sys::{
     socket::{setsockopt, sockopt::Linger},
 };
 use rustls::{
-    ServerConfig, ServerConnection, StreamOwned,
+    RootCertStore, ServerConfig, ServerConnection, StreamOwned,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
 };
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,10 @@ pub enum Behaviour {
     Close,
     /// Reads a request, and resets.
     Reset,
+    /// Refuses a client that has no certificate, under TLS 1.2 or else 1.3.
+    DemandCertificate {
+        tls12: bool,
+    },
     /// Accepts connections and never speaks.
     Mute,
     /// A proxy that grants every CONNECT, and then answers the TLS handshake itself.
@@ -107,7 +112,7 @@ impl Server {
         let Some(identity) = &self.identity else {
             return self.answer_requests(&mut { socket }, socket);
         };
-        let mut session = ServerConnection::new(tls_config(identity)?)?;
+        let mut session = ServerConnection::new(tls_config(identity, &self.behaviour)?)?;
         session
             .complete_io(&mut socket)
             .with_context(|| format!("TLS handshake error from {}", peer(socket)))?;
@@ -186,14 +191,25 @@ fn peer(socket: &TcpStream) -> String {
     socket.peer_addr().map(canonical).unwrap_or_default()
 }
 
-fn tls_config(identity: &Identity) -> Result<Arc<ServerConfig>> {
+fn tls_config(identity: &Identity, behaviour: &Behaviour) -> Result<Arc<ServerConfig>> {
+    let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes())?;
+    let (mut versions, mut clients) = (
+        rustls::DEFAULT_VERSIONS,
+        WebPkiClientVerifier::no_client_auth(),
+    );
+    let only_tls12 = [&rustls::version::TLS12];
+    if let Behaviour::DemandCertificate { tls12 } = behaviour {
+        let mut roots = RootCertStore::empty();
+        roots.add(certificate.clone())?;
+        clients =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), pki::crypto()).build()?;
+        versions = if *tls12 { &only_tls12 } else { versions };
+    }
     let config = ServerConfig::builder_with_provider(pki::crypto())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
+        .with_protocol_versions(versions)?
+        .with_client_cert_verifier(clients)
         .with_single_cert(
-            vec![CertificateDer::from_pem_slice(
-                identity.certificate.as_bytes(),
-            )?],
+            vec![certificate],
             PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?,
         )?;
     Ok(Arc::new(config))

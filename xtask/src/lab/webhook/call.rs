@@ -86,6 +86,12 @@ impl Webhook<'_> {
         self.redial()
     }
 
+    /// Ends the first apiserver's connections from its own side. A pooled one would keep its old path.
+    pub fn drop_pool(&self) -> Result<()> {
+        let kill = format!("ss --kill --tcp dst {}", self.cluster_ip);
+        self.lab.cp().sh(&kill).map(drop)
+    }
+
     /// An APIService is left alone: hanging up would fail its availability checks.
     fn redial(&self) -> Result<()> {
         match self.spec.caller {

@@ -89,10 +89,11 @@ impl Webhook<'_> {
             "metadata": {"namespace": self.namespace, "name": self.service},
             "spec": {"selector": {"matchLabels": labels}, "template": {
                 "metadata": {"labels": labels},
-                // It serves on through its grace period, until the dataplane has let go of it.
-                "spec": {"terminationGracePeriodSeconds": 4, "volumes": volumes, "containers": [{
+                "spec": {"terminationGracePeriodSeconds": 7, "volumes": volumes, "containers": [{
                     "name": "server", "image": BUSYBOX_IMAGE, "command": server, "volumeMounts": mounts,
                     "ports": [{"name": "https", "containerPort": port}],
+                    // It serves on until the dataplane has let go of it.
+                    "lifecycle": {"preStop": {"sleep": {"seconds": 4}}},
                     "readinessProbe": {"tcpSocket": {"port": port}, "periodSeconds": 1},
                 }]},
             }},

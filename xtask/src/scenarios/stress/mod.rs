@@ -66,12 +66,6 @@ fn still_records(recorder: &mut Recorder, webhook: &Webhook) -> Result<()> {
     })
 }
 
-/// The source has had a gap, and has none now.
-fn has_recovered(trace: &Trace, source: &str) -> Result<bool> {
-    let gaps = trace.gaps(source)?;
-    Ok(!gaps.is_empty() && gaps.iter().all(|gap| gap["until"].is_string()))
-}
-
 /// The report admits to a gap in this source.
 fn reports_gap(trace: &Trace, source: &str) -> Result<()> {
     let verdict = trace.explain()?;

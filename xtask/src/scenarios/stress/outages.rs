@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{connections_to, has_recovered, reports_gap, still_records};
+use super::{connections_to, reports_gap, still_records};
 use crate::{
     lab::{Extras, Lab, Recorder, Spec, Trace, Webhook, api::path_of, tracer},
     scenarios::traffic::undisturbed,
@@ -38,7 +38,7 @@ pub fn netlink_overrun(lab: &Lab) -> Result<()> {
                 .is_some_and(|it| it["present"] == true)
         };
         let now = ["192.0.2.1/32", "192.0.2.2/32", "192.0.2.3/32"].map(present);
-        Ok(now == [false, false, true] && has_recovered(trace, "addresses")?)
+        Ok(now == [false, false, true] && trace.has_recovered("addresses")?)
     })?;
     still_records(&mut recorder, &webhook)?;
     let trace = recorder.stop()?;
@@ -71,7 +71,7 @@ pub fn watch_expired(lab: &Lab) -> Result<()> {
     undisturbed(&webhook, || {
         recorder.until("the deletion that it missed", |trace| {
             Ok(last_line(trace)?.is_some_and(|it| it["object"].is_null())
-                && has_recovered(trace, "api")?)
+                && trace.has_recovered("api")?)
         })
     })?;
     follows_the_api(lab, &mut recorder, &webhook)?;
@@ -179,7 +179,7 @@ pub fn apiserver_away(lab: &Lab) -> Result<()> {
     follows_the_api(lab, &mut recorder, &webhook)?;
     let trace = recorder.stop()?;
     ensure!(
-        has_recovered(&trace, "api")?,
+        trace.has_recovered("api")?,
         "the outage should be a gap that has ended"
     );
     reports_gap(&trace, "api")?;

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 
 use super::{connections_to, still_records};
 use crate::{
-    lab::{Behaviour, Lab, Outcome, Server, Spec, Trace},
+    lab::{Behaviour, Lab, Outcome, Server, Spec, Trace, Webhook},
     scenarios::{incident::Incident, traffic::undisturbed},
     wait,
 };
@@ -30,7 +30,8 @@ pub fn failure_storm(lab: &Lab) -> Result<()> {
         })
     })?;
     incident.recorder.settle()?;
-    let most = (2 + start.elapsed().as_secs() as usize).min(FAILURES / 10);
+    // Four at once, and then one every two seconds.
+    let most = 4 + start.elapsed().as_secs().div_ceil(2) as usize;
     fault.heal()?;
     let ended = incident.end()?;
     for kind in ["probe", "dataplane"] {
@@ -55,11 +56,15 @@ pub fn unruly_servers(lab: &Lab) -> Result<()> {
         timeout_seconds: 1,
         ..Spec::DEFAULT
     };
-    let Incident {
-        mut recorder,
-        webhook,
-        twin,
-    } = Incident::begin(lab, spec)?;
+    let patient = Spec {
+        name: "twin",
+        ..Spec::DEFAULT
+    };
+    let (webhook, twin) = (
+        Webhook::install(lab, spec)?,
+        Webhook::install(lab, patient)?,
+    );
+    let mut recorder = lab.record()?;
     let probes = |trace: &Trace, result: &str| -> Result<usize> {
         Ok(trace
             .records("probe")?
@@ -69,7 +74,7 @@ pub fn unruly_servers(lab: &Lab) -> Result<()> {
     };
     webhook.serve(Behaviour::Mute)?;
     webhook.fails_with("deadline exceeded")?;
-    let garbler = crate::lab::Webhook::install(
+    let garbler = Webhook::install(
         lab,
         Spec {
             name: "garbler",
