@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::{input, timeline};
+use crate::input;
 
 pub fn refuse<'a>(
     output: Option<&Path>,
@@ -22,7 +22,7 @@ pub fn refuse<'a>(
     );
     // As after `--output traces/*`, where the shell makes the first trace the output.
     ensure!(
-        input::read_traces(&[output.into()], &mut timeline::Builder::default()).is_err(),
+        !input::has_trace(output),
         "{shown} holds a trace, and the report would overwrite it; give --output another file"
     );
     Ok(())

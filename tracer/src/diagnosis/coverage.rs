@@ -122,7 +122,7 @@ fn apiservers(cluster: &Cluster, coverage: &mut Coverage) -> usize {
     {
         *counts.entry(&run[0].shape.apiserver).or_default() += run.len() as u64;
     }
-    let mut watched = BTreeSet::new();
+    let (mut watched, mut tunnelled) = (BTreeSet::new(), BTreeSet::new());
     let mut apiservers: Vec<_> = cluster.apiservers.values().collect();
     apiservers.sort_by_key(|apiserver| (&apiserver.node, apiserver.started));
     for apiserver in apiservers {
@@ -135,6 +135,12 @@ fn apiservers(cluster: &Cluster, coverage: &mut Coverage) -> usize {
         if judged && apiserver.watched_since.is_some() {
             watched.insert((&apiserver.node, apiserver.settings.secure_port));
             coverage.connections += connections;
+            if apiserver.settings.egress_selector && tunnelled.insert(&apiserver.node) {
+                coverage.notes.push(format!(
+                    "The apiserver on {} has an egress selector. A call through its tunnel is not seen, and its failure shows only with --log or --error.",
+                    apiserver.node
+                ));
+            }
         }
         coverage.apiservers.push(ApiserverCoverage {
             id: apiserver.id.clone(),

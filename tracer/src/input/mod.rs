@@ -17,7 +17,7 @@ mod tests;
 mod traces;
 
 pub use logs::read_logs;
-pub use traces::read_traces;
+pub use traces::{has_trace, read_traces};
 
 use crate::timeline;
 use crate::trace::Record;

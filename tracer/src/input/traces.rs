@@ -1,14 +1,16 @@
 //! Finds the traces among the given files, and feeds them to a [`Sink`].
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
 use super::files::{self, Lines, Origin};
 use super::framing::unframe;
+use super::parse::record_start;
 use super::stream::{Leftovers, Stream};
 use super::{Refusal, Sink};
+use crate::timeline::Builder;
 use crate::trace::{HEADER_OPENING, Header, Record, Time};
 
 /// Pods in one file.
@@ -59,6 +61,19 @@ pub fn read_traces(paths: &[PathBuf], sink: &mut impl Sink) -> anyhow::Result<Ve
     }
     notes.sort();
     Ok(notes)
+}
+
+/// Whether a file has a trace or a part of one, even one that cannot be read.
+pub fn has_trace(path: &Path) -> bool {
+    let (paths, mut found) = ([path.to_owned()], false);
+    let searched = files::each_text(&paths, |_, lines| {
+        while !found && let Some((_, line)) = lines.next_line()? {
+            found = record_start(&unframe(line).text).is_some();
+        }
+        Ok(())
+    });
+    // Lines that jq has rewritten show only to the whole reader.
+    found || (searched.is_ok() && read_traces(&paths, &mut Builder::default()).is_ok())
 }
 
 pub(super) fn read_text<S: Sink>(

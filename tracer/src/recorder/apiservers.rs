@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tracing::{info, warn};
@@ -21,6 +22,7 @@ use crate::trace::{
 
 /// The last events of an apiserver may be read after it has gone.
 const LINGER: Span = Span::from_secs(5);
+const SEARCH_PAUSE: Duration = Duration::from_secs(1);
 
 /// What a connection needs to know of its apiserver.
 pub struct Origin {
@@ -34,6 +36,8 @@ pub struct Origin {
 
 struct Traced {
     origin: Rc<Origin>,
+    /// When it was last seen in its cgroup.
+    confirmed: Time,
     ended: Option<Time>,
     /// Open for as long as it cannot be hooked.
     blind: Option<Gap>,
@@ -48,6 +52,7 @@ pub struct Apiservers {
     traced: Vec<Traced>,
     /// By cgroup and by the kernel's id of the process.
     seen: HashMap<(CgroupId, u32), Rc<Origin>>,
+    searched: HashMap<CgroupId, Instant>,
     /// Newly hooked: their open connections are yet to be adopted.
     pub arrivals: Vec<Rc<Origin>>,
 }
@@ -72,6 +77,7 @@ impl Apiservers {
             facts,
             traced: Vec::new(),
             seen: HashMap::new(),
+            searched: HashMap::new(),
             arrivals: Vec::new(),
         };
         apiservers.scan(true, hooks, journal);
@@ -162,6 +168,18 @@ impl Apiservers {
         Some(origin)
     }
 
+    /// A process with an apiserver's name has connected from this cgroup. It may be none, such as
+    /// a k3s agent that probes all day, so a search that found nothing is not repeated at once.
+    pub fn sighted(&mut self, cgroup: CgroupId, hooks: &mut Hooks, journal: &mut Journal) {
+        self.searched
+            .retain(|_, when| when.elapsed() < SEARCH_PAUSE);
+        let is_traced = self.running().any(|origin| origin.cgroup.id == cgroup);
+        if !is_traced && !self.searched.contains_key(&cgroup) {
+            self.refresh(hooks, journal);
+            self.searched.insert(cgroup, Instant::now());
+        }
+    }
+
     /// Looks at everything again.
     pub fn refresh(&mut self, hooks: &mut Hooks, journal: &mut Journal) {
         self.note_exits(journal);
@@ -217,9 +235,17 @@ impl Apiservers {
         };
         journal.write(Record::Apiserver(Box::new(record.clone())));
 
+        let earlier = (self.traced.iter()).filter(|it| {
+            (&it.origin.running.process, it.origin.running.start_ticks)
+                == (process, running.start_ticks)
+        });
+        let unwatched_since = earlier
+            .map(|it| it.confirmed)
+            .max()
+            .unwrap_or(running.started);
         let gap = |reason| {
             Gap::open(
-                running.started.max(self.header.started),
+                unwatched_since.max(self.header.started),
                 Source::Connections,
                 Some(node.to_string()),
                 reason,
@@ -235,7 +261,7 @@ impl Apiservers {
                     .unwrap_or(since)
                     .min(since);
                 // A process's start is known to a hundredth of a second, and none connects that soon.
-                if !first && guarded > running.started + Span::from_millis(20) {
+                if !first && guarded > unwatched_since + Span::from_millis(20) {
                     journal.write(Record::Gap(
                         gap(format!("{process} ran before its cgroup was watched")).ended(since),
                     ));
@@ -273,6 +299,7 @@ impl Apiservers {
             .extend(blind.is_none().then(|| origin.clone()));
         self.traced.push(Traced {
             origin,
+            confirmed: Time::now(),
             ended: None,
             blind,
         });
@@ -309,19 +336,23 @@ impl Apiservers {
         id
     }
 
-    /// True if one has ended.
+    /// True if one has ended or left its cgroup, as k3s does when its kubelet starts. In another
+    /// cgroup it is found again, as a new one.
     pub fn note_exits(&mut self, journal: &mut Journal) -> bool {
         let before = self.running().count();
-        for traced in &mut self.traced {
-            let origin = &traced.origin;
-            if traced.ended.is_none()
-                && !(if origin.stand_in {
-                    origin.cgroup.exists()
-                } else {
-                    origin.running.is_alive()
-                })
-            {
-                info!("{} has ended", origin.record.process);
+        for traced in self.traced.iter_mut().filter(|it| it.ended.is_none()) {
+            let (origin, time) = (&traced.origin, Time::now());
+            let process = &origin.record.process;
+            let present = match origin.stand_in {
+                true => origin.cgroup.exists(),
+                false => {
+                    origin.running.is_alive() && origin.cgroup.processes().contains(&process.pid)
+                }
+            };
+            if present {
+                traced.confirmed = time;
+            } else {
+                info!("{process} is no longer in {}", origin.record.cgroup);
                 traced.end(&self.sites, journal);
             }
         }

@@ -76,6 +76,8 @@ pub struct Evidence {
     facts: Facts,
     each: HashMap<Key, Bucket>,
     all: Bucket,
+    /// For connections that are no known webhook's, which must not use up the others' share.
+    strays: Bucket,
     probes: Vec<JoinHandle<std::io::Result<()>>>,
     last_capture: Option<Instant>,
     /// Addresses whose Pods and Services are worth recording.
@@ -90,6 +92,7 @@ impl Evidence {
             facts,
             each: HashMap::new(),
             all,
+            strays: Bucket::new(10.0, 1.0),
             probes: Vec::new(),
             last_capture: None,
             questions: Vec::new(),
@@ -128,7 +131,12 @@ impl Evidence {
                 Bucket::new(1.0, 0.1)
             }
         };
-        if !self.each.entry(key).or_insert_with(bucket).take() || !self.all.take() {
+        let shared = if target.is_some() {
+            &mut self.all
+        } else {
+            &mut self.strays
+        };
+        if !self.each.entry(key).or_insert_with(bucket).take() || !shared.take() {
             return true;
         }
         if let Some(dialled) = shape.dialled.map(|it| it.0).or(shape.socket.map(|it| it.0)) {

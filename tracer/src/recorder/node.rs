@@ -140,12 +140,8 @@ impl Node {
                 Event::Sighting(sighting) => sightings.push(sighting),
             }
         }
-        if sightings.iter().any(|sighting| {
-            self.apiservers
-                .in_cgroup(CgroupId(sighting.cgroup))
-                .is_none()
-        }) {
-            self.apiservers.refresh(&mut self.hooks, journal);
+        for sighting in &sightings {
+            (self.apiservers).sighted(CgroupId(sighting.cgroup), &mut self.hooks, journal);
         }
         self.adopt(journal);
         self.missed += sightings

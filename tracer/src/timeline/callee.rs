@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::{Cluster, Shape};
-use crate::trace::{ObjectName, Span, Target, Time};
+use crate::trace::{Caller, ObjectName, Span, Target, Time};
 
 /// How long after an address has left its Service a connection to it is still taken for that Service's.
 const MEMORY: Span = Span::from_secs(600);
@@ -64,6 +64,21 @@ impl Cluster {
         });
         targets.dedup();
 
+        // An APIService's availability check sends no name, and may dial an endpoint.
+        let is_checked = |target: &Target| {
+            let apiserver = self.apiservers.get(&shape.apiserver);
+            host.is_none()
+                && apiserver.is_some_and(|it| it.settings.aggregator_routing)
+                && (self.api.hooks(time))
+                    .any(|it| it.caller == Caller::ApiService && it.webhook.target == *target)
+        };
+        // Go sends a URL's host as it was typed, less a last dot.
+        let is_named = |name: &str| {
+            host.is_some_and(|it| {
+                it.trim_end_matches('.')
+                    .eq_ignore_ascii_case(name.trim_end_matches('.'))
+            })
+        };
         let matches = |target: &&Target| match (target, asked) {
             (
                 Target::Url {
@@ -71,7 +86,7 @@ impl Cluster {
                     port: wanted,
                 },
                 _,
-            ) if Some(*wanted) == port && host == Some(name) => true,
+            ) if Some(*wanted) == port && is_named(name) => true,
             (
                 Target::Url {
                     host: name,
@@ -91,7 +106,7 @@ impl Cluster {
                 Some(asked),
             ) => {
                 // The kubelet's ports and services/proxy are reached without a server name.
-                let may_be_direct = service.is_some() || !shape.tls;
+                let may_be_direct = service.is_some() || !shape.tls || is_checked(target);
                 self.is_address_of(name, *wanted, asked, time)
                     || (may_be_direct && self.stands_behind(shape, name, *wanted, asked, time))
             }

@@ -20,8 +20,8 @@ const SMALLEST_REPLY: u32 = 200;
 const STREAM_RESET: [u32; 2] = [35, 42];
 /// No call times out sooner, since `timeoutSeconds` is at least 1.
 const NOTICEABLE: Span = Span::from_millis(700);
-/// A server that closes a spare connection for being idle waits far longer.
-const AT_ONCE: Span = Span::from_millis(100);
+/// The apiserver sends its request sooner than this after the handshake, unless the connection is a spare.
+const AT_ONCE: Span = Span::from_millis(10);
 
 /// Times count from the connection's opening.
 pub struct Outcome {
@@ -209,11 +209,9 @@ impl Reader<'_> {
             }
         }
         let done = rest[answer].at_us;
-        self.fault(
-            self.unacknowledged(hello.at_us).unwrap_or(stalled),
-            hello.at_us,
-            done,
-        );
+        let in_handshake = it.stall.is_some_and(|stall| stall.at_us < done);
+        let lost = self.unacknowledged(hello.at_us).filter(|_| in_handshake);
+        self.fault(lost.unwrap_or(stalled), hello.at_us, done);
         self.outcome.progress = Progress::Secured;
         self.outcome.handshake = Some(done - hello.at_us);
         Some(&rest[answer..])
@@ -277,11 +275,10 @@ impl Reader<'_> {
         let Some((index, since)) = asked else {
             // Under TLS 1.3 a server refuses a client only now, and may be quicker than the request.
             let done = bursts.first().filter(|_| !it.adopted)?.at_us;
-            let alert = bursts
-                .iter()
-                .find(|burst| (1..=ALERT).contains(&burst.received))?;
-            if alert.at_us - done < AT_ONCE && self.peer_left().is_some() {
-                self.fault(Fault::ClosedMidCall { reset: false }, done, alert.at_us);
+            let last = bursts.iter().rfind(|burst| burst.received > 0)?;
+            let is_alert = last.received <= ALERT && last.starts == Some(Content::Data) && !it.h2;
+            if is_alert && self.peer_left()? - done < AT_ONCE {
+                self.fault(Fault::HandshakeClosed, done, last.at_us.max(done));
             }
             return None;
         };

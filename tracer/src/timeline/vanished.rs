@@ -14,12 +14,6 @@ use crate::trace::{
 
 /// First lists that take longer than this are a gap.
 const LISTING: Span = Span::from_secs(1);
-const CONFIGS: &[&str] = &[
-    "validatingwebhookconfigurations",
-    "mutatingwebhookconfigurations",
-    "customresourcedefinitions",
-    "apiservices",
-];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SegmentId {
@@ -29,8 +23,7 @@ pub struct SegmentId {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Thing {
-    /// With the resources that it may be one of.
-    Object(&'static [&'static str], ObjectName),
+    Object(&'static str, ObjectName),
     Address(NodeName, Interface, IpNet),
 }
 
@@ -38,8 +31,9 @@ enum Thing {
 struct Sighting {
     /// Since when it is known there. `Time::MIN` for what was listed.
     from: Time,
-    /// Its last line's time, and whether it existed then.
-    last: (Time, bool),
+    /// Its last line's time, whether it existed then, and its revision.
+    last: (Time, bool, Option<u64>),
+    first_revision: Option<u64>,
 }
 
 /// The line that says a thing is gone.
@@ -60,28 +54,47 @@ impl Vanished {
 
     pub fn note(&mut self, segment: SegmentId, record: &Record) {
         macro_rules! object {
-            ($kind:ident, $change:expr, $resources:expr) => {{
+            ($kind:ident, $change:expr) => {{
                 let it = $change;
                 let ending: Ending = |thing, time| Some(Record::$kind(deletion(thing, time)?));
                 let from = if it.listed { Time::MIN } else { it.time };
-                let last = (it.time, it.object.is_some());
-                let thing = Thing::Object($resources, it.name.clone());
-                (thing, ending, Sighting { from, last })
+                let last = (it.time, it.object.is_some(), it.revision);
+                let thing = Thing::Object(stringify!($kind), it.name.clone());
+                (
+                    thing,
+                    ending,
+                    Sighting {
+                        from,
+                        last,
+                        first_revision: last.2,
+                    },
+                )
             }};
         }
         let (thing, ending, new) = match record {
-            Record::WebhookConfig(it) => object!(WebhookConfig, it, CONFIGS),
-            Record::Service(it) => object!(Service, it, &["services"]),
-            Record::EndpointSlice(it) => object!(EndpointSlice, it, &["endpointslices"]),
-            Record::Pod(it) => object!(Pod, it, &["pods"]),
-            Record::Node(it) => object!(Node, it, &["nodes"]),
-            Record::CiliumNode(it) => object!(CiliumNode, it, &["ciliumnodes"]),
-            Record::Subnet(it) => object!(Subnet, it, &["subnets"]),
-            Record::NetworkPolicy(it) => object!(NetworkPolicy, it, &["networkpolicies"]),
+            Record::WebhookConfig(it) => object!(WebhookConfig, it),
+            Record::Service(it) => object!(Service, it),
+            Record::EndpointSlice(it) => object!(EndpointSlice, it),
+            Record::Pod(it) => object!(Pod, it),
+            Record::Node(it) => object!(Node, it),
+            Record::CiliumNode(it) => object!(CiliumNode, it),
+            Record::Subnet(it) => object!(Subnet, it),
+            Record::NetworkPolicy(it) => object!(NetworkPolicy, it),
             Record::Address(it) => {
                 let thing = Thing::Address(it.node.clone(), it.interface.clone(), it.address);
-                let (from, last) = (it.since.unwrap_or(it.time - LISTING), (it.time, it.present));
-                (thing, removal as Ending, Sighting { from, last })
+                let (from, last) = (
+                    it.since.unwrap_or(it.time - LISTING),
+                    (it.time, it.present, None),
+                );
+                (
+                    thing,
+                    removal as Ending,
+                    Sighting {
+                        from,
+                        last,
+                        first_revision: last.2,
+                    },
+                )
             }
             _ => return,
         };
@@ -99,22 +112,24 @@ impl Vanished {
         for (thing, (ending, sightings)) in &self.things {
             let until = |id: &SegmentId| self.segments.get(id).copied().unwrap_or(id.from);
             let mut ended = None;
-            for (id, _) in sightings.iter().filter(|(_, it)| it.last.1) {
-                let mut later = self.segments.range(*id..).skip(1);
-                let Some((next, _)) = later.find(|(next, end)| {
-                    next.from >= until(id) && could_list(cluster, thing, **next, **end)
-                }) else {
+            for (id, own) in sightings.iter().filter(|(_, it)| it.last.1) {
+                let later = self.segments.range(*id..).skip(1);
+                let mut later = later.filter(|(next, _)| next.from >= until(id));
+                let Some((next, time)) = later
+                    .find_map(|(next, end)| Some((next, listed_at(cluster, thing, *next, *end)?)))
+                else {
                     continue;
                 };
                 // Another node's recorder may know of it, or have seen it go.
                 let mut others = (sightings.range(*next..)).chain(sightings.range(..*next));
                 let accounted_for = others.any(|(other, it)| {
-                    let seen_then =
-                        other != id && until(other) >= next.from && it.from <= next.from;
-                    seen_then || (!it.last.1 && (until(id)..=next.from).contains(&it.last.0))
+                    let is_same = other.from <= time || it.first_revision == own.last.2;
+                    let seen_then = other != id && until(other) >= time && it.from <= time;
+                    (is_same && seen_then)
+                        || (!it.last.1 && (until(id)..=time).contains(&it.last.0))
                 });
                 if !accounted_for && ended.replace(next) != Some(next) {
-                    endings.extend(ending(thing, next.from).map(|it| (next.recording, it)));
+                    endings.extend(ending(thing, time).map(|it| (next.recording, it)));
                 }
             }
         }
@@ -122,24 +137,30 @@ impl Vanished {
     }
 }
 
-/// Whether a segment would have had the thing, if it had existed.
-fn could_list(cluster: &Cluster, thing: &Thing, segment: SegmentId, until: Time) -> bool {
-    let recording = &cluster.recordings[segment.recording];
-    let listed = (segment.from + LISTING).min(until);
-    let blind = |source, subjects: &[&str]| {
-        [listed, until].map(|at| recording.gap(source, subjects, at, at).is_some()) == [true; 2]
-    };
-    // A copy may end in the middle of the state, and a damaged line may have been this thing's.
-    let whole = (until - segment.from >= LISTING || (recording.ended && until == recording.until))
-        && recording.gap(Source::Trace, &[], listed, listed).is_none();
-    whole
-        && match thing {
-            Thing::Object(resources, _) => recording.has_api && !blind(Source::Api, resources),
-            Thing::Address(node, ..) => {
-                (cluster.recordings_of(node)).any(|it| std::ptr::eq(it, recording))
-                    && !blind(Source::Addresses, &[node.as_ref()])
-            }
+/// When a segment would have had the thing, if that had existed. None if it never would.
+fn listed_at(cluster: &Cluster, thing: &Thing, segment: SegmentId, until: Time) -> Option<Time> {
+    let (recording, soon) = (
+        &cluster.recordings[segment.recording],
+        segment.from + LISTING,
+    );
+    let (watched, source) = match thing {
+        // One watch may depend on another, so a gap in any counts.
+        Thing::Object(..) => (recording.has_api, Source::Api),
+        Thing::Address(node, ..) => {
+            let mut witnesses = cluster.recordings_of(node);
+            (
+                witnesses.any(|it| std::ptr::eq(it, recording)),
+                Source::Addresses,
+            )
         }
+    };
+    let gaps = recording.gaps.iter();
+    let late = gaps.filter(|it| it.source == source && it.overlaps(soon, soon));
+    let listed = late.map(|it| it.until.unwrap_or(Time::MAX)).max();
+    // A copy may end in the middle of the state, and a damaged line may have been this thing's.
+    let whole =
+        listed.unwrap_or(soon) <= until && recording.gap(Source::Trace, &[], soon, soon).is_none();
+    (watched && whole).then_some(listed.unwrap_or(segment.from))
 }
 
 fn deletion<T>(thing: &Thing, time: Time) -> Option<Change<T>> {

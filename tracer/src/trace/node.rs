@@ -30,6 +30,13 @@ pub struct Apiserver {
     pub settings: ApiserverSettings,
 }
 
+impl Apiserver {
+    /// k3s and MicroK8s run the kubelet in the same process, so its probes look like calls.
+    pub fn runs_a_kubelet(&self) -> bool {
+        self.process.name.starts_with("k3s") || self.process.name == "kubelite"
+    }
+}
+
 /// The flags and variables that decide where an apiserver's calls go. No others are kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -79,9 +79,16 @@ fn a_report_overwrites_no_input_and_no_trace() {
     let path = |name: &str| traces.folder().join(name).display().to_string();
     let [one, two, chart, report] = ["cp1.jsonl", "cp2.jsonl", "chart.yaml", "report"].map(path);
     fs::write(&chart, "kind: ConfigMap").unwrap();
+    let headless = path("0.log");
+    fs::write(
+        &headless,
+        r#"{"type":"heartbeat","time":"2026-03-01T10:40:00Z"}"#,
+    )
+    .unwrap();
     for args in [
         ["explain", "--output", &one, &one].as_slice(),
         &["explain", "--output", &one, &two],
+        &["explain", "--output", &headless, &two],
         &["check", "--output", &chart, "--filename", &chart],
     ] {
         let before = fs::read(args[2]).unwrap();
@@ -156,6 +163,32 @@ fn what_went_in_a_missing_segment_ends_where_the_trace_resumes() {
     for gone in ["cilium_host", "policy-webhook-1"] {
         assert_eq!(put_right(gone), "2026-03-01T10:46:00.000000Z", "{gone}");
     }
+}
+
+/// The pod on this node is ready from 10:40:30. One dial is refused a second before that, or a minute after.
+#[test]
+fn a_refused_probe_of_an_embedded_kubelet_is_no_call() {
+    let failures = |process: &str, at| {
+        let mut recording = with_webhooks("worker");
+        let line = recording.call(POLICY, at).as_object_mut().unwrap();
+        line.retain(|key, _| {
+            !["tls", "sni", "exchange", "connected_us", "replies"].contains(&key.as_str())
+        });
+        line.extend(["dialled", "socket"].map(|key| (key.into(), "10.244.9.1:10250".into())));
+        line.extend([
+            ("state".into(), "failed".into()),
+            ("reset_us".into(), 100.into()),
+        ]);
+        let trace = lines_of(&Traces::of([recording]), "worker").join("\n");
+        run(
+            &["explain", "--format", "json"],
+            trace.replace("kube-apiserver", process),
+        )
+        .causes("failure")
+    };
+    assert_eq!(failures("k3s-server", 29.0), [""; 0]);
+    assert_eq!(failures("k3s-server", 90.0), ["not-listening"]);
+    assert_eq!(failures("kube-apiserver", 29.0), ["not-listening"]);
 }
 
 fn lines_of(traces: &Traces, node: &str) -> Vec<String> {

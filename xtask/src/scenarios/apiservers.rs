@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     lab::{
-        Api, Cluster, Daemon, Extras, Family, Lab, Outcome, Recorder, Spec, Trace, Webhook, tracer,
+        Api, Behaviour, Caller, Cluster, Daemon, Extras, Family, Lab, Outcome, Recorder, Spec,
+        Trace, Webhook, api, tracer,
     },
     tools, wait,
 };
@@ -29,6 +30,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         Scenario::new("aggregator-routing", aggregator_routing),
         Scenario::new("aggregator-routing-no-endpoints", nothing_to_dial),
+        Scenario::new("aggregator-routing-availability", availability_check),
         Scenario::new("process-k3s-server", |lab| named(lab, "k3s-server")),
         Scenario::new("process-k3s", |lab| named(lab, "k3s")).full_only(),
         Scenario::new("process-kubelite", |lab| named(lab, "kubelite")).full_only(),
@@ -55,6 +57,36 @@ fn nothing_to_dial(lab: &Lab) -> Result<()> {
     incident
         .end()?
         .blames_given(&error, "no-endpoints", |finding| finding.proven())
+}
+
+/// An APIService collides from its first moment, so only its availability check ever dials it.
+fn availability_check(lab: &Lab) -> Result<()> {
+    route_by_endpoints(lab)?;
+    let spec = Spec {
+        caller: Caller::ApiService,
+        ..Spec::DEFAULT
+    };
+    let webhook = Webhook::prepare(lab, &lab.worker, spec)?;
+    webhook.serve(Behaviour::Answer)?;
+    lab.apply(&webhook.pod.object(true))?;
+    lab.apply(&webhook.service_object())?;
+    webhook.route(&[webhook.endpoint()])?;
+    let mut recorder = lab.record()?;
+    let _fault = collide(lab.cp(), &webhook)?;
+    let mut configuration = webhook.configuration();
+    configuration["spec"]["caBundle"] = json!(null);
+    configuration["spec"]["insecureSkipTLSVerify"] = json!(true);
+    lab.apply(&configuration)?;
+    wait::until("the check to fail", || {
+        let state = lab.api.get(&api::path_of(&configuration))?;
+        Ok(state["status"]["conditions"][0]["reason"] == "FailedDiscoveryCheck")
+    })?;
+    recorder.settle()?;
+    let verdict = recorder.stop()?.explain()?;
+    verdict
+        .failure("address-collision")?
+        .mentions("cilium_host")
+        .map(drop)
 }
 
 /// The apiserver dials the pod itself.

@@ -1,6 +1,6 @@
 //! The recorder and the apiserver start in either order, and the apiserver starts again.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::{
     Scenario,
@@ -14,6 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("recorder-first", recorder_first),
         Scenario::new("recorder-last", recorder_last),
         Scenario::new("apiserver-restart", apiserver_restart),
+        Scenario::new("apiserver-moves", apiserver_moves),
         Scenario::new("no-apiserver", no_apiserver),
     ]
 }
@@ -83,6 +84,32 @@ fn apiserver_restart(lab: &Lab) -> Result<()> {
         "two good and two failed connections were made, and {seen} recorded"
     );
     ended.blames("address-collision", |finding| finding.has("connections", 2))
+}
+
+/// The running process is put into a new top-level cgroup, as k3s is by its own kubelet.
+fn apiserver_moves(lab: &Lab) -> Result<()> {
+    let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
+    let home = lab
+        .apiserver(|it| lab.cp().own_view_of(it.cgroup()))
+        .context("no apiserver")??;
+    let away = lab.cp().own_view_of(&lab.cp().cgroup().join("k3s"))?;
+    let (home, away) = (home.display(), away.display());
+    let _moved = lab.cp().stage(
+        &format!("mkdir {away}; cat {home}/cgroup.procs > {away}/cgroup.procs"),
+        &format!("cat {away}/cgroup.procs > {home}/cgroup.procs; rmdir {away}"),
+    )?;
+    incident.recorder.until("the new cgroup", |trace| {
+        Ok(trace
+            .records("apiserver")?
+            .iter()
+            .any(|it| it["cgroup"] == "/k3s"))
+    })?;
+    let fault = collide(lab.cp(), &incident.webhook)?;
+    incident.fails_with(&kubelet_answered(lab.cp(), &incident.webhook))?;
+    fault.heal()?;
+    incident
+        .end()?
+        .blames("address-collision", |finding| finding.proven())
 }
 
 fn dialled(trace: &Trace, address: &str) -> Result<usize> {

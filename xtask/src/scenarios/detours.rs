@@ -197,7 +197,13 @@ fn tunnelled(lab: &Lab) -> Result<()> {
     drop(tunnel);
     let _tunnel = working.start(lab.cp())?;
     let ended = Ended::of(&webhook, recorder)?;
-    healthy.explain()?.no_failure()?;
+    let healthy = healthy.explain()?;
+    healthy.no_failure()?;
+    ensure!(
+        healthy.text.contains("egress selector"),
+        "its blindness should be told:\n{}",
+        healthy.text
+    );
     ended
         .only_failure(
             &ended.trace.explain_with(&["--error", &error])?,
@@ -314,6 +320,12 @@ fn url_untrusted(lab: &Lab) -> Result<()> {
         server: _server,
         ..
     } = Named::begin(lab, Caller::Url)?;
+    // As it may be typed.
+    let mut configuration = incident.webhook.configuration();
+    configuration["webhooks"][0]["clientConfig"]["url"] =
+        json!("https://Policy-Webhook.example.net./");
+    lab.apply(&configuration)?;
+    incident.recorder.settle()?;
     super::server::serve_untrusted(&incident.webhook)?;
     incident.fails_with("x509: certificate signed by unknown authority")?;
     incident.webhook.serve(Behaviour::Answer)?;

@@ -61,7 +61,13 @@ fn stalled_then_reset(lab: &Lab) -> Result<()> {
     )?;
     thread::scope(|scope| {
         let call = scope.spawn(|| webhook.fails_with(RESET));
-        wait::pause(Duration::from_secs(2))?;
+        incident.recorder.until("the request to stall", |trace| {
+            Ok(trace
+                .connections()?
+                .iter()
+                .any(|it| it["stall"].is_object()))
+        })?;
+        wait::pause(Duration::from_secs(1))?;
         silence.heal()?;
         call.join().ok().context("the caller panicked")?
     })?;

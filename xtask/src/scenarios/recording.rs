@@ -1,7 +1,7 @@
 //! The recorder in awkward conditions: copied while it writes, short of room, outliving its cluster,
 //! or without a probe.
 
-use std::{fs, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use nix::sys::signal::Signal;
@@ -13,7 +13,7 @@ use super::{
     misroute::{collide, kubelet_answered},
 };
 use crate::{
-    lab::{Cluster, Extras, Lab, Outcome, Spec, Trace, Webhook, tracer},
+    lab::{Cluster, Daemon, Extras, Lab, Node, Outcome, Recorder, Spec, Trace, Webhook, tracer},
     wait,
 };
 
@@ -125,6 +125,31 @@ fn rotation(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+/// Starts another cluster on `node`, aims the kubeconfig at it, and sees the recorder follow.
+fn take_over(
+    lab: &Lab,
+    name: &str,
+    node: &Node,
+    kubeconfig: &Path,
+    recorder: &mut Recorder,
+) -> Result<Daemon> {
+    const PORT: u16 = 6445;
+    let cluster = Cluster::new(name, PORT, lab.cp())?;
+    let (api, mut apiserver) = (
+        cluster.api(node)?,
+        cluster.start_apiserver(node, &Extras::default())?,
+    );
+    fs::rename(cluster.admin_kubeconfig(node)?, kubeconfig)?;
+    apiserver.until("the second apiserver", || Ok(api.ready()))?;
+    recorder.until("the second cluster's state", |trace| {
+        let slices = trace.records("endpoint-slice")?;
+        Ok(slices
+            .iter()
+            .any(|it| it["object"]["ports"][0]["port"] == PORT))
+    })?;
+    Ok(apiserver)
+}
+
 /// A pipeline destroys its cluster and makes another, with the kubeconfig in the same place.
 fn cluster_replaced(lab: &Lab) -> Result<()> {
     let (cp, webhook) = (lab.cp(), Webhook::install(lab, Spec::DEFAULT)?);
@@ -134,15 +159,7 @@ fn cluster_replaced(lab: &Lab) -> Result<()> {
     recorder.await_ready()?;
     webhook.passes()?;
     lab.stop_apiservers();
-    let next = Cluster::new("next", 6445, cp)?;
-    let _apiserver = next.start_apiserver(cp, &Extras::default())?;
-    fs::rename(next.admin_kubeconfig(cp)?, &kubeconfig)?;
-    recorder.until("the second cluster's state", |trace| {
-        let slices = trace.records("endpoint-slice")?;
-        Ok(slices
-            .iter()
-            .any(|it| it["object"]["ports"][0]["port"] == 6445))
-    })?;
+    let _apiserver = take_over(lab, "next", cp, &kubeconfig, &mut recorder)?;
     let verdict = recorder.stop()?.explain()?;
     let coverage = &verdict.json["coverage"];
     let watched = coverage["apiservers"]
@@ -169,15 +186,7 @@ fn cluster_beside(lab: &Lab) -> Result<()> {
         tracer("record").arg("--kubeconfig").arg(&kubeconfig),
     )?;
     recorder.await_ready()?;
-    let local = Cluster::new("local", 6445, lab.cp())?;
-    let _apiserver = local.start_apiserver(worker, &Extras::default())?;
-    fs::rename(local.admin_kubeconfig(worker)?, &kubeconfig)?;
-    recorder.until("the second cluster's state", |trace| {
-        let slices = trace.records("endpoint-slice")?;
-        Ok(slices
-            .iter()
-            .any(|it| it["object"]["ports"][0]["port"] == 6445))
-    })?;
+    let _apiserver = take_over(lab, "local", worker, &kubeconfig, &mut recorder)?;
     fs::write(&kubeconfig, elsewhere)?;
     wait::pause(Duration::from_millis(2500))?;
     let trace = recorder.stop()?;
@@ -194,9 +203,10 @@ fn restarted(lab: &Lab) -> Result<()> {
     lab.api.delete(&webhook.slice_object(&[]))?;
     lab.converge(&webhook.route_to(&[]))?;
 
-    let mut recorder = lab.record()?;
+    let recorder = lab.record()?;
     webhook.fails_with(REFUSED)?;
-    recorder.settle()?;
+    // A shorter recording might have ended before its first lists.
+    wait::pause(Duration::from_millis(1500))?;
     webhook.route(&[webhook.endpoint()])?;
     let second = Ended::of(&webhook, recorder)?.trace;
     let verdict = second.explain_beside(&[first])?;

@@ -31,6 +31,12 @@ impl<'a> Call<'a> {
         let moments = [time, time + SETTLE, time - SETTLE];
         let target = moments.iter().find_map(|&at| cluster.callee(shape, at));
         let target = match (target, apiserver.map(|it| &it.settings)) {
+            (Some(target), _)
+                if apiserver.is_some_and(|it| it.runs_a_kubelet())
+                    && may_be_a_probe(cluster, shape, &target, moments) =>
+            {
+                return None;
+            }
             (Some(target), _) => Some(target),
             (None, Some(settings)) if proxied::was_for_the_proxy(cluster, shape, settings) => {
                 let mut callers = proxied::targets(cluster, time);
@@ -161,4 +167,20 @@ impl<'a> Call<'a> {
             }
         }
     }
+}
+
+/// A dial without a name, to a pod on this node that was starting or stopping. A kubelet makes those
+/// all the time, and an apiserver only when its cache is behind.
+fn may_be_a_probe(cluster: &Cluster, shape: &Shape, target: &Target, moments: [Time; 3]) -> bool {
+    let (Some(service), Some(dialled), None) = (target.service(), shape.dialled, &shape.sni) else {
+        return false;
+    };
+    let node = cluster.api_name(&shape.node, moments[0]);
+    let states = moments.map(|time| {
+        let mut backends = cluster.api.backends(service, time).into_iter();
+        let here =
+            backends.find(|it| it.address == *dialled && it.endpoint.node.as_ref() == Some(&node));
+        here.map(|it| it.endpoint.ready)
+    });
+    states != [None; 3] && states != [Some(true); 3]
 }

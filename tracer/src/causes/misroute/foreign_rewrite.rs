@@ -7,7 +7,7 @@ use crate::causes::case::{Case, Identity, rule_evidence};
 use crate::causes::words::place_of;
 use crate::causes::{Verdict, undetermined};
 use crate::finding::{Cause, Evidence, EvidenceKind};
-use crate::trace::{Action, Direction, NodeName, Rule, Span};
+use crate::trace::{Action, Direction, NodeName, Rule, Span, Time};
 
 /// Another node's rules are read a little after they change.
 const NOTICE: Span = Span::from_millis(250);
@@ -202,7 +202,7 @@ pub fn beyond(case: &Case<'_>) -> Option<Verdict> {
     }
     let address = case.endpoint()?.address;
     let answered_by_node = matches!(case.identity, Some(Identity::Node(_)));
-    let mut found: Vec<_> = incoming(case, address)
+    let mut found: Vec<_> = incoming(case, address, case.time)
         .filter_map(|(node, rule)| match rule.action {
             _ if rule.kube_proxy => None,
             Action::Dnat { to } if to != address => Some((node, rule, to)),
@@ -234,12 +234,13 @@ pub fn beyond(case: &Case<'_>) -> Option<Verdict> {
     Some(verdict.showing([Evidence::new(EvidenceKind::Scope, scope)]))
 }
 
-/// The rules of other recorded nodes that a SYN for `address` would have met when the failing step began.
+/// The rules of other recorded nodes that a SYN for `address` would have met at `time`.
 pub fn incoming<'a>(
     case: &Case<'a>,
     address: SocketAddr,
+    time: Time,
 ) -> impl Iterator<Item = (&'a NodeName, &'a Rule)> {
-    let (cluster, time, own) = (case.cluster, case.attempt.fault_at, case.node);
+    let (cluster, own) = (case.cluster, case.node);
     let others = cluster.nodes.iter().filter(move |(node, _)| {
         *node != own && cluster.recordings_of(node).any(|it| it.ran_at(time))
     });

@@ -25,7 +25,8 @@ pub fn rule(case: &Case<'_>) -> Option<Verdict> {
     }?;
     let left = case.destination().and_then(|to| listing.left(to));
     let verdict = Verdict {
-        stale_since: left.map(|(at, _)| at),
+        // Until another is ready, it is right to use one that is draining.
+        stale_since: left.map(|(at, _)| at.max(listing.any_ready_since().unwrap_or(at))),
         ..verdict
     };
     // A misdelivery is an incident of its own, apart from the refusals around it.

@@ -108,7 +108,7 @@ pub(super) fn rule_beyond<'a>(case: &Case<'a>) -> Option<(&'a NodeName, &'a Rule
     } else {
         Action::Reject
     };
-    incoming(case, case.destination()?)
+    incoming(case, case.destination()?, case.attempt.fault_at)
         .find(|(node, rule)| rule.action == action && rule.certain && case.passes_through(node))
 }
 

@@ -110,6 +110,7 @@ impl Live {
             worth_keeping: self
                 .waiting
                 .iter()
+                .filter(|it| it.shape.service.is_some() || it.shape.sni.is_some())
                 .any(|it| it.shape.fault.is_some_and(|fault| !fault.is_wait())),
             ..News::default()
         };

@@ -28,6 +28,8 @@ use session::Session;
 const RBAC_GRACE: Duration = Duration::from_secs(2);
 /// First lists that take longer are a gap. Quicker ones arrive before any connection is judged.
 const SLOW_START: Duration = Duration::from_secs(1);
+/// An API that stays for this long has recovered.
+const STEADY: Duration = Duration::from_secs(30);
 
 /// The handle to the watches' thread.
 pub struct Watches {
@@ -109,10 +111,11 @@ struct Worker {
 impl Worker {
     async fn run(mut self, mut asked: mpsc::Receiver<Question>) {
         let mut session = Session::new();
-        let mut known = None;
+        let (mut known, mut losses) = (None, 0u32);
         let (began, slow) = (Time::now(), tokio::time::Instant::now() + SLOW_START);
         loop {
             let (client, url, id) = self.connect().await;
+            let connected = Instant::now();
             if known
                 .as_ref()
                 .is_none_or(|known| id.is_some() && *known != id)
@@ -148,7 +151,7 @@ impl Worker {
                         }
                     }
                     question = asked.recv() => match question {
-                        Some(Question::WhoHas(address)) => session.store.ask(address),
+                        Some(Question::WhoHas(address)) => session.store.ask(address, Time::now()),
                         Some(Question::HasTheKubeconfigMoved) => if self.has_moved_from(&url).await {
                             break (Time::now(), "the kubeconfig names another API".to_owned());
                         },
@@ -158,7 +161,14 @@ impl Worker {
             };
             session.disconnect();
             self.lost(since, reason, "waiting for it").await;
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(50..250))).await;
+            // Each return means new lists, so an API that keeps going away is given longer.
+            losses = if connected.elapsed() < STEADY {
+                losses + 1
+            } else {
+                1
+            };
+            let pause = fastrand::u64(50..250) << losses.saturating_sub(2).min(6);
+            tokio::time::sleep(Duration::from_millis(pause)).await;
         }
     }
 

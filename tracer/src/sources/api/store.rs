@@ -10,10 +10,12 @@ use std::net::IpAddr;
 use super::request::Scope;
 use super::watcher::WatchId;
 use crate::objects::{Object, Resource, Update};
-use crate::trace::{ObjectName, Record, Time};
+use crate::trace::{ObjectName, Record, Span, Time};
 
 /// Addresses that the recorder has asked about. Each costs a watch.
 const MAX_ASKED: usize = 8;
+/// Each new one costs a list too, so in a wide outage they do not take turns faster than this.
+const ASKED_FOR: Span = Span::from_secs(30);
 /// Pods that are watched by name, for Services without a selector.
 const MAX_NAMED_PODS: usize = 32;
 
@@ -42,7 +44,7 @@ pub struct Store {
     addresses: HashSet<IpAddr>,
     /// Other Services with one of those addresses.
     related: BTreeSet<ObjectName>,
-    asked: VecDeque<IpAddr>,
+    asked: VecDeque<(IpAddr, Time)>,
     /// Something changed that decides what matters.
     unsettled: bool,
     records: Vec<Record>,
@@ -148,9 +150,11 @@ impl Store {
     }
 
     /// The recorder wants to know who has this address.
-    pub fn ask(&mut self, address: IpAddr) {
-        if !self.asked.contains(&address) {
-            self.asked.push_front(address);
+    pub fn ask(&mut self, address: IpAddr, now: Time) {
+        let oldest = self.asked.get(MAX_ASKED - 1);
+        let has_room = oldest.is_none_or(|(_, since)| (now - *since).abs() >= ASKED_FOR);
+        if has_room && self.asked.iter().all(|(known, _)| *known != address) {
+            self.asked.push_front((address, now));
             self.asked.truncate(MAX_ASKED);
             self.unsettled = true;
         }
@@ -211,7 +215,7 @@ impl Store {
         };
         let addresses: HashSet<IpAddr> = endpoints()
             .map(|endpoint| endpoint.address)
-            .chain(self.asked.iter().copied())
+            .chain(self.asked.iter().map(|(address, _)| *address))
             .collect();
         let sharing = slices().filter(|slice| {
             slice
@@ -286,7 +290,7 @@ impl Store {
         let asked = self
             .asked
             .iter()
-            .map(|address| pods(None, "fieldSelector", format!("status.podIP={address}")));
+            .map(|(address, _)| pods(None, "fieldSelector", format!("status.podIP={address}")));
         whole
             .map(Scope::all)
             .chain([host_network_pods()])
@@ -324,4 +328,24 @@ fn pods(namespace: Option<&str>, kind: &'static str, selector: String) -> Scope 
 /// The CNI, kube-proxy, the apiservers, and whatever else answers on a node's ports.
 pub fn host_network_pods() -> Scope {
     pods(None, "fieldSelector", "spec.hostNetwork=true".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wide_outage_starts_few_lists() {
+        let (mut store, mut lists) = (Store::default(), 0);
+        let mut watched = store.scopes();
+        for tick in 0..240 {
+            let address = IpAddr::from([10, 244, 0, tick % 20]);
+            store.ask(address, Time::from_micros(250_000 * i64::from(tick)));
+            if let Some(wanted) = store.settle() {
+                lists += wanted.difference(&watched).count();
+                watched = wanted;
+            }
+        }
+        assert_eq!(lists, 2 * MAX_ASKED, "in a minute");
+    }
 }

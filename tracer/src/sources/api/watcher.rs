@@ -77,8 +77,8 @@ async fn follow(
             let mut line = Vec::new();
             let read = timeout_at(deadline, lines.read_until(b'\n', &mut line)).await?;
             *heard = Time::now();
-            read?;
-            if !line.ends_with(b"\n") {
+            // A balancer cuts a quiet watch. If the API itself has gone, the next request says so.
+            if read.is_err() || !line.ends_with(b"\n") {
                 break;
             }
             let event = scope.resource.parse_event(&line)?;

@@ -27,7 +27,11 @@ fn answer(query: &[u8], names: &[(String, IpAddr)]) -> Option<Vec<u8>> {
     }
     let question = query.get(HEADER..at + 5)?;
     let type_and_class = &query[at + 1..at + 5];
-    let known = Vec::from_iter(names.iter().filter(|(name, _)| *name == labels.join(".")));
+    let known = Vec::from_iter(
+        names
+            .iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(&labels.join("."))),
+    );
     let of_type = known
         .iter()
         .filter_map(|(_, address)| match (address, type_and_class) {

@@ -32,6 +32,7 @@ pub fn scenarios() -> Vec<Scenario> {
         ),
         Scenario::new("stress-netlink-overrun", outages::netlink_overrun),
         Scenario::new("stress-watch-expired", outages::watch_expired),
+        Scenario::new("stress-watches-cut", outages::watches_cut),
         Scenario::new("stress-blind-to-the-api", outages::blind_to_the_api),
         Scenario::new("stress-clock-step", outages::clock_step).needing(FAKETIME),
         Scenario::new("stress-apiserver-away", outages::apiserver_away).full_only(),

@@ -80,6 +80,23 @@ pub fn watch_expired(lab: &Lab) -> Result<()> {
     trace.explain()?.no_failure()
 }
 
+/// As a balancer's idle timeout does. Each watch goes on where it was, and nothing is listed again.
+pub fn watches_cut(lab: &Lab) -> Result<()> {
+    let webhook = Webhook::install(lab, Spec::DEFAULT)?;
+    let mut recorder = lab.record()?;
+    let before = recorder.copy()?.gaps("api")?;
+    let cut = lab.cp().sh(
+        r#"for source in $(ss -Htnp state established 'dport = :6443' | awk '/webhook-tracer/ { print $3 }'); do
+               ss -HK src $source
+           done"#,
+    )?;
+    ensure!(cut.lines().count() >= 8, "too few watches were cut:\n{cut}");
+    follows_the_api(lab, &mut recorder, &webhook)?;
+    let after = recorder.stop()?.gaps("api")?;
+    ensure!(after.len() == before.len(), "nothing was missed: {after:?}");
+    Ok(())
+}
+
 /// The collision that is `proven` elsewhere is not, when the EndpointSlice could not be watched.
 pub fn blind_to_the_api(lab: &Lab) -> Result<()> {
     const GROUP: u32 = 4242;
