@@ -95,9 +95,9 @@ const SHAPES: &[(Symptom, &str)] = &[
     ),
     (
         ConnectionLost,
-        r"STREAM (?: (?: read | write ) : (?: connection timed out | no route to host ) | use of closed network connection )
-        | http2: client connection lost",
+        r"STREAM (?: read | write ) : (?: connection timed out | no route to host ) | http2: client connection lost",
     ),
+    (ClosedInUse, r"STREAM use of closed network connection"),
     (
         NoConnectionInTime,
         r"net/http: request canceled while waiting for connection CLIENT_TIMEOUT",

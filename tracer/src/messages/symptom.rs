@@ -35,6 +35,8 @@ pub enum Symptom {
     Closed,
     Reset,
     ConnectionLost,
+    /// Go closed the socket on one goroutine, and another that was using it reported first.
+    ClosedInUse,
     ProxyReply,
     ProxyUnreachable,
     Tunnel,
@@ -160,6 +162,11 @@ impl Symptom {
                 NoRoute,
                 ClosedMidCall,
             ]],
+            Self::ClosedInUse => &[
+                &[ClosedMidCall, StaleConnection, Dropped, MtuBlackhole],
+                &[NoRoute, Proxied, Tunnelled],
+                ASTRAY,
+            ],
             Self::ProxyReply | Self::ProxyUnreachable => &[&[Proxied]],
             Self::AddressNotAllowed => &[&[Tunnelled]],
             Self::Tunnel => &[
@@ -319,6 +326,9 @@ impl Message {
                 );
             }
             Symptom::ConnectionLost => "An established connection stopped carrying packets.",
+            Symptom::ClosedInUse => {
+                "The apiserver gave up an established connection in mid-call, as it does when the other end closes it, refuses it or falls silent."
+            }
             Symptom::ProxyReply => {
                 return format!(
                     "\"{}\" reads as an HTTP proxy's answer to CONNECT, which Go passes on bare. If so, the call never reached the webhook, and the cluster's DNS played no part.",

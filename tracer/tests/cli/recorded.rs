@@ -153,6 +153,27 @@ fn the_collision_is_told_with_its_evidence_and_fix() {
     ]);
 }
 
+/// Which of these Go reports depends on which of its goroutines notices first.
+#[test]
+fn every_wording_of_a_closed_connection_is_tied_to_it() {
+    let recorded = fs::read_to_string(lab::errors("closed-mid-call").unwrap()).unwrap();
+    let opening = recorded.trim_end().strip_suffix("EOF").unwrap();
+    for leaf in [
+        "unexpected EOF",
+        "write: broken pipe",
+        "read: connection reset by peer",
+        "use of closed network connection",
+        "http: server closed idle connection",
+        "readLoopPeekFailLocked: remote error: tls: certificate required",
+        "readLoopPeekFailLocked: EOF",
+    ] {
+        let error = format!("{opening}{leaf}");
+        let report = explain("closed-mid-call", &["--format=json", "--error", &error]);
+        assert_eq!(report.causes("failure"), ["closed-mid-call"], "{leaf}");
+        assert!(report.json()["errors"][0]["finding"].is_string(), "{leaf}");
+    }
+}
+
 #[test]
 fn the_noise_of_a_start_fails_only_past_the_tolerance() {
     let tolerant = explain("healthy-bootstrap", &["--format=json"]);

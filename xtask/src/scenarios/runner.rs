@@ -2,6 +2,8 @@
 
 use std::{
     collections::BTreeMap,
+    iter,
+    num::NonZeroUsize,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{self, Path, PathBuf},
     time::Instant,
@@ -26,6 +28,9 @@ pub struct Options {
     /// Print the chosen scenarios' names, and run nothing
     #[arg(long)]
     pub list: bool,
+    /// Run each scenario up to N times, until it fails
+    #[arg(long, value_name = "N")]
+    pub repeat: Option<NonZeroUsize>,
     /// Test target/debug/webhook-tracer as it is, or the binary in $WEBHOOK_TRACER_BIN
     #[arg(long)]
     pub no_build: bool,
@@ -104,7 +109,12 @@ pub fn run(options: &Options, tally: &mut Tally) -> Result<()> {
             .unwrap_or(workspace::target().join("lab")),
     )?;
     let (mut shared, mut broken) = (None, None);
-    for scenario in &chosen {
+    let times = options.repeat.map_or(1, NonZeroUsize::get);
+    for scenario in chosen.iter().flat_map(|it| iter::repeat_n(it, times)) {
+        // Another run would overwrite the failure's files.
+        if tally.failed.contains_key(&scenario.name) {
+            continue;
+        }
         if wait::interrupted() || broken == Some(scenario.shape) {
             tally.not_run.push(scenario.name.clone());
             continue;

@@ -184,6 +184,9 @@ fn failed_alike(attempt: &Attempt, symptom: Symptom) -> bool {
             fault,
             HandshakeClosed | ClosedMidCall { .. } | Unacknowledged { cut: true, .. }
         ),
+        Symptom::ClosedInUse => [Symptom::Closed, Symptom::ConnectionLost]
+            .into_iter()
+            .any(|either| failed_alike(attempt, either)),
         Symptom::ProxyReply => fault == ProxyRefused,
         Symptom::ProxyUnreachable | Symptom::Tunnel => shape.progress == Progress::Dialled,
         Symptom::HttpStatus | Symptom::BadBody => shape.progress == Progress::Served,
