@@ -28,7 +28,8 @@ pub struct Args {
     /// Stop after this long, such as 90s or 10m
     #[arg(long, value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
-    /// Create this file once the hooks are attached and each reachable source has its first state
+    /// Create this file once the hooks are attached and each reachable source has its first state.
+    /// An empty file there is removed first, and anything else is refused
     #[arg(long, value_name = "PATH")]
     ready_file: Option<PathBuf>,
     /// Record for as long as this command runs, and exit with its status

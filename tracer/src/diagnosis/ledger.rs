@@ -19,6 +19,8 @@ const GRAIN: i64 = 2_000;
 const EXAMPLES: usize = 5;
 /// The dials of one availability check lie this close together.
 const TOGETHER: Span = Span::from_millis(250);
+/// Go dials a name's other family once the first has taken this long, and lets both run.
+const FALLBACK_DELAY: Span = Span::from_millis(300);
 
 /// When each node's apiserver had calls to each webhook answered, in order.
 type Answers = HashMap<Target, BTreeMap<NodeName, Vec<Time>>>;
@@ -29,7 +31,7 @@ pub struct Ledger {
     /// The latest incident of each kind.
     latest: HashMap<(Option<Target>, Cause, String), usize>,
     answers: Answers,
-    /// When each node began a TLS connection with each server name that was then completed.
+    /// When each node was dialling each server name, for a TLS connection that was then completed.
     dials: BTreeMap<String, BTreeMap<NodeName, Vec<Time>>>,
 }
 
@@ -94,6 +96,11 @@ fn answers_to<'a>(answers: &'a Answers, ruling: &Ruling, node: &NodeName) -> &'a
         .map_or(&[], Vec::as_slice)
 }
 
+/// A URL's host may be typed in any case, and with a last dot.
+fn plain(host: &str) -> String {
+    host.trim_end_matches('.').to_ascii_lowercase()
+}
+
 fn first_after(times: &[Time], time: Time) -> Option<Time> {
     times.get(times.partition_point(|it| *it <= time)).copied()
 }
@@ -144,20 +151,25 @@ impl Ledger {
             .as_ref()
             .filter(|_| shape.progress >= Progress::Secured && resolves())
         {
-            let times = self.dials.entry(name.clone()).or_default();
+            let times = self.dials.entry(plain(name)).or_default();
             let times = times.entry(shape.node.clone()).or_default();
-            if let Err(at) = times.binary_search(&attempt.opened) {
-                times.insert(at, attempt.opened);
+            let overlapped = (attempt.connect_time())
+                .filter(|&took| took > FALLBACK_DELAY)
+                .map(|_| attempt.opened + FALLBACK_DELAY + TOGETHER);
+            for time in overlapped.into_iter().chain([attempt.opened]) {
+                if let Err(at) = times.binary_search(&time) {
+                    times.insert(at, time);
+                }
             }
         }
     }
 
-    /// Whether another dial began while this one ran or as it failed, and reached the webhook.
+    /// Whether another dial ran beside this one or began as it failed, and reached the webhook.
     fn dialled_on(&self, attempt: &Attempt, ruling: &Ruling) -> bool {
         let by_node = ruling
             .target
             .as_ref()
-            .and_then(|it| self.dials.get(&it.host()));
+            .and_then(|it| self.dials.get(&plain(&it.host())));
         let times = by_node.and_then(|it| it.get(&attempt.shape.node));
         let next = times.and_then(|times| first_after(times, attempt.opened));
         next.is_some_and(|at| at <= attempt.until + TOGETHER)

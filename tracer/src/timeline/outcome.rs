@@ -21,7 +21,7 @@ const STREAM_RESET: [u32; 2] = [35, 42];
 /// No call times out sooner, since `timeoutSeconds` is at least 1.
 const NOTICEABLE: Span = Span::from_millis(700);
 /// The apiserver sends its request sooner than this after the handshake, unless the connection is a spare.
-const AT_ONCE: Span = Span::from_millis(10);
+const AT_ONCE: Span = Span::from_millis(50);
 
 /// Times count from the connection's opening.
 pub struct Outcome {

@@ -87,8 +87,16 @@ impl Recorder {
         })
     }
 
-    /// Leaves a fault standing for a moment, as real ones do. After a failed call the recorder takes
-    /// its evidence; before one, another node's recorder learns of the fault.
+    /// Waits for a line of this type that holds `text`.
+    pub fn sees(&mut self, kind: &str, text: impl ToString) -> Result<()> {
+        let text = text.to_string();
+        self.until(&format!("`{text}` in a line of type {kind}"), |trace| {
+            let records = trace.records(kind)?;
+            Ok(records.iter().any(|it| it.to_string().contains(&text)))
+        })
+    }
+
+    /// Leaves a fault standing for a moment, as real ones do, so that the recorder takes its evidence.
     pub fn settle(&mut self) -> Result<()> {
         wait::pause(Duration::from_millis(700))?;
         self.daemon.ensure_running()

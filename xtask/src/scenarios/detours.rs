@@ -13,7 +13,8 @@ use super::{
     incident::{Ended, Incident},
 };
 use crate::lab::{
-    Authority, Behaviour, Caller, Daemon, Extras, Lab, Server, Spec, Webhook, network::GATEWAY,
+    Authority, Behaviour, Caller, Daemon, Extras, Family, Lab, Server, Spec, Webhook,
+    network::GATEWAY,
 };
 
 pub fn scenarios() -> Vec<Scenario> {
@@ -28,6 +29,7 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("dns-failure-external-name", dns_failure_of_external_name),
         Scenario::new("url-untrusted", url_untrusted),
         Scenario::new("healthy-second-address", second_address),
+        Scenario::new("healthy-second-family", second_family),
     ]
 }
 
@@ -289,6 +291,15 @@ impl<'a> Named<'a> {
     }
 }
 
+/// Gives the webhook's URL as it may be typed.
+fn respell_url(lab: &Lab, incident: &mut Incident) -> Result<()> {
+    let mut configuration = incident.webhook.configuration();
+    configuration["webhooks"][0]["clientConfig"]["url"] =
+        json!("https://Policy-Webhook.example.net./");
+    lab.apply(&configuration)?;
+    incident.recorder.settle()
+}
+
 fn dns_failure(lab: &Lab, caller: Caller) -> Result<()> {
     let Named {
         mut incident,
@@ -320,12 +331,7 @@ fn url_untrusted(lab: &Lab) -> Result<()> {
         server: _server,
         ..
     } = Named::begin(lab, Caller::Url)?;
-    // As it may be typed.
-    let mut configuration = incident.webhook.configuration();
-    configuration["webhooks"][0]["clientConfig"]["url"] =
-        json!("https://Policy-Webhook.example.net./");
-    lab.apply(&configuration)?;
-    incident.recorder.settle()?;
+    respell_url(lab, &mut incident)?;
     super::server::serve_untrusted(&incident.webhook)?;
     incident.fails_with("x509: certificate signed by unknown authority")?;
     incident.webhook.serve(Behaviour::Answer)?;
@@ -352,5 +358,29 @@ fn second_address(lab: &Lab) -> Result<()> {
             .iter()
             .any(|it| it["state"] == "failed"))
     })?;
+    incident.end()?.trace.explain()?.healthy()
+}
+
+/// The first SYN is lost, so Go tries the name's IPv6 address meanwhile, which has no route.
+fn second_family(lab: &Lab) -> Result<()> {
+    const NOWHERE: &str = "2001:db8::1";
+    let Named {
+        mut incident,
+        names: [own, _],
+        server,
+    } = Named::begin(lab, Caller::Url)?;
+    drop(server);
+    let _server = name_server(lab, &[(own.0.clone(), NOWHERE.parse()?), own.clone()])?;
+    respell_url(lab, &mut incident)?;
+    let route = |verb| format!("ip -6 route {verb} unreachable {NOWHERE}");
+    let _unrouted = lab.cp().stage(&route("add"), &route("del"))?;
+    let rule = format!(
+        "FORWARD -p tcp --syn -d {} -m statistic --mode nth --every 1000 --packet 0 -j DROP",
+        own.1
+    );
+    let _loss = lab.worker.stage_rule(Family::V4, "filter", &rule)?;
+    incident.webhook.serve(Behaviour::Answer)?;
+    incident.webhook.passes()?;
+    incident.recorder.sees("connection", NOWHERE)?;
     incident.end()?.trace.explain()?.healthy()
 }

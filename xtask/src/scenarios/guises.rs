@@ -74,13 +74,13 @@ fn prohibited_beyond(lab: &Lab) -> Result<()> {
 /// A filter that answers with a reset passes for a closed port, until its node's trace is there.
 fn reset_beyond(lab: &Lab) -> Result<()> {
     let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
-    let worker = lab.record_on(&lab.worker, &[])?;
+    let mut worker = lab.record_on(&lab.worker, &[])?;
     let rule = format!(
         "FORWARD -p tcp -d {} -j REJECT --reject-with tcp-reset",
         incident.webhook.pod_ip()
     );
     let fault = lab.worker.stage_rule(Family::V4, "filter", &rule)?;
-    incident.recorder.settle()?;
+    worker.sees("dataplane", "reject")?;
     incident.fails_with(REFUSED)?;
     fault.heal()?;
     let ended = incident.end()?;

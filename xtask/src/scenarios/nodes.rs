@@ -118,7 +118,7 @@ fn original_incident(lab: &Lab, spec: Spec) -> Result<()> {
 /// The pod's address is on its own node, whose clock is `ahead`.
 fn remote_collision(lab: &Lab, spec: Spec, ahead: SignedDuration) -> Result<()> {
     let mut incident = Incident::begin(lab, spec)?;
-    let worker = lab.record_on(&lab.worker, &[])?;
+    let mut worker = lab.record_on(&lab.worker, &[])?;
     // Changes that both recorders see are what their clocks are compared by.
     let replica = incident.twin.replica(&lab.worker)?;
     incident.twin.route(&[
@@ -127,7 +127,7 @@ fn remote_collision(lab: &Lab, spec: Spec, ahead: SignedDuration) -> Result<()> 
     ])?;
     incident.twin.route(&[incident.twin.endpoint()])?;
     let fault = collide(&lab.worker, &incident.webhook)?;
-    incident.recorder.settle()?;
+    worker.sees("address", "cilium_host")?;
     let expected = if spec.port == KUBELET_PORT {
         kubelet_answered(&lab.worker, &incident.webhook)
     } else {
@@ -186,11 +186,11 @@ fn set_clock(trace: &Trace, ahead: SignedDuration) -> Result<()> {
 
 fn remote_rewrite(lab: &Lab) -> Result<()> {
     let mut incident = Incident::begin(lab, Spec::DEFAULT)?;
-    let worker = lab.record_on(&lab.worker, &[])?;
+    let mut worker = lab.record_on(&lab.worker, &[])?;
     let (pod, target) = (incident.webhook.pod_ip(), kubelet(&lab.worker, Family::V4));
     let rule = format!("PREROUTING -d {pod} -p tcp -j DNAT --to {target}");
     let fault = lab.worker.stage_rule(Family::V4, "nat", &rule)?;
-    incident.recorder.settle()?;
+    worker.sees("dataplane", format!("dnat to {target}"))?;
     incident.fails_with(&kubelet_answered(&lab.worker, &incident.webhook))?;
     fault.heal()?;
     let ended = incident.end()?;

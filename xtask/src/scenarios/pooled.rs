@@ -30,13 +30,13 @@ fn with_pooled_connection(lab: &Lab) -> Result<Incident<'_>> {
 /// The error is that of a server which crashes, and the server has no part in it.
 fn reset_by_filter(lab: &Lab) -> Result<()> {
     let mut incident = with_pooled_connection(lab)?;
-    let worker = lab.record_on(&lab.worker, &[])?;
+    let mut worker = lab.record_on(&lab.worker, &[])?;
     let rule = format!(
         "FORWARD -p tcp -d {} -j REJECT --reject-with tcp-reset",
         incident.webhook.pod_ip()
     );
     let fault = lab.worker.stage_rule(Family::V4, "filter", &rule)?;
-    incident.recorder.settle()?;
+    worker.sees("dataplane", "reject")?;
     incident.fails_with(RESET)?;
     fault.heal()?;
     incident.webhook.serve(Behaviour::Answer)?;

@@ -164,7 +164,7 @@ fn host_port(lab: &Lab) -> Result<()> {
             ..spec
         },
     )?;
-    let (recorder, worker) = (lab.record()?, lab.record_on(&lab.worker, &[])?);
+    let (recorder, mut worker) = (lab.record()?, lab.record_on(&lab.worker, &[])?);
     let mut incident = Incident {
         recorder,
         webhook,
@@ -190,7 +190,7 @@ fn host_port(lab: &Lab) -> Result<()> {
         )
     };
     let fault = lab.worker.stage(&portmap("ADD"), &portmap("DEL"))?;
-    incident.recorder.settle()?;
+    worker.sees("dataplane", other.address(Family::V4, 8443))?;
     incident.fails_with("certificate is valid for shop.example.com")?;
     fault.heal()?;
     let ended = incident.end()?;

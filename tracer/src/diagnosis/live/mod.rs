@@ -110,8 +110,11 @@ impl Live {
             worth_keeping: self
                 .waiting
                 .iter()
-                .filter(|it| it.shape.service.is_some() || it.shape.sni.is_some())
-                .any(|it| it.shape.fault.is_some_and(|fault| !fault.is_wait())),
+                .filter(|it| it.shape.fault.is_some_and(|fault| !fault.is_wait()))
+                .any(|it| {
+                    (it.shape.service.is_some() || it.shape.sni.is_some())
+                        || self.cluster.callee(&it.shape, it.opened).is_some()
+                }),
             ..News::default()
         };
         news.worth_keeping |=

@@ -84,12 +84,18 @@ pub fn watch_expired(lab: &Lab) -> Result<()> {
 pub fn watches_cut(lab: &Lab) -> Result<()> {
     let webhook = Webhook::install(lab, Spec::DEFAULT)?;
     let mut recorder = lab.record()?;
+    // A watch that is cut before its answer begins cannot be told from an API that has gone.
+    follows_the_api(lab, &mut recorder, &webhook)?;
+    recorder.settle()?;
     let before = recorder.copy()?.gaps("api")?;
+    recorder.daemon.signal(Signal::SIGSTOP)?;
     let cut = lab.cp().sh(
         r#"for source in $(ss -Htnp state established 'dport = :6443' | awk '/webhook-tracer/ { print $3 }'); do
                ss -HK src $source
            done"#,
-    )?;
+    );
+    recorder.daemon.signal(Signal::SIGCONT)?;
+    let cut = cut?;
     ensure!(cut.lines().count() >= 8, "too few watches were cut:\n{cut}");
     follows_the_api(lab, &mut recorder, &webhook)?;
     let after = recorder.stop()?.gaps("api")?;

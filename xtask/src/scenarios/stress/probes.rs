@@ -30,8 +30,9 @@ pub fn failure_storm(lab: &Lab) -> Result<()> {
         })
     })?;
     incident.recorder.settle()?;
-    // Four at once, and then one every two seconds.
-    let most = 4 + start.elapsed().as_secs().div_ceil(2) as usize;
+    // Four at once, and then one every two seconds. Failures that were read too late to have a
+    // route get an allowance of their own.
+    let most = 2 * (4 + start.elapsed().as_secs().div_ceil(2) as usize);
     fault.heal()?;
     let ended = incident.end()?;
     for kind in ["probe", "dataplane"] {
