@@ -12,6 +12,9 @@ pub const IMPATIENT: Spec = Spec {
 
 /// In each of the apiserver's several ways to say that a call ran out of time.
 pub const TIMED_OUT: &str = "exceeded";
+/// Which it is depends on whether Go's reader or its writer notices first.
+pub const CUT_OFF: &str = "EOF|connection reset by peer|broken pipe|use of closed network connection\
+                           |server closed idle connection";
 
 pub const REFUSED: &str = "connect: connection refused";
 

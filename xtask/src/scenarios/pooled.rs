@@ -5,13 +5,14 @@ use std::{thread, time::Duration};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Scenario, incident::Incident};
+use super::{
+    Scenario,
+    incident::{CUT_OFF, Incident},
+};
 use crate::{
     lab::{Behaviour, Endpoint, Family, Lab, Outcome, Spec},
     wait,
 };
-
-const RESET: &str = "connection reset by peer";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -37,7 +38,7 @@ fn reset_by_filter(lab: &Lab) -> Result<()> {
     );
     let fault = lab.worker.stage_rule(Family::V4, "filter", &rule)?;
     worker.sees("dataplane", "reject")?;
-    incident.fails_with(RESET)?;
+    incident.fails_with(CUT_OFF)?;
     fault.heal()?;
     incident.webhook.serve(Behaviour::Answer)?;
     let ended = incident.end()?;
@@ -60,7 +61,7 @@ fn stalled_then_reset(lab: &Lab) -> Result<()> {
         "iptables -F",
     )?;
     thread::scope(|scope| {
-        let call = scope.spawn(|| webhook.fails_with(RESET));
+        let call = scope.spawn(|| webhook.fails_with(CUT_OFF));
         incident.recorder.until("the request to stall", |trace| {
             Ok(trace
                 .connections()?

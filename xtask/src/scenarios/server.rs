@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Scenario,
-    incident::{Ended, IMPATIENT, Incident, TIMED_OUT},
+    incident::{CUT_OFF, Ended, IMPATIENT, Incident, TIMED_OUT},
 };
 use crate::lab::{Authority, Behaviour, Family, Identity, Lab, Server, Spec, Webhook, api::JSON};
 
@@ -33,12 +33,8 @@ pub fn scenarios() -> Vec<Scenario> {
         Scenario::new("slow-webhook", slow_webhook),
         Scenario::new("handshake-stalled", handshake_stalled),
         Scenario::new("healthy-caller-gave-up", caller_gave_up),
-        Scenario::new("closed-mid-call", |lab| {
-            cut_off(lab, Behaviour::Close, "EOF")
-        }),
-        Scenario::new("reset-mid-call", |lab| {
-            cut_off(lab, Behaviour::Reset, "connection reset by peer")
-        }),
+        Scenario::new("closed-mid-call", |lab| cut_off(lab, Behaviour::Close)),
+        Scenario::new("reset-mid-call", |lab| cut_off(lab, Behaviour::Reset)),
         Scenario::new("bad-response-status", |lab| {
             bad_response(lab, 500, "an error on the server")
         }),
@@ -200,8 +196,8 @@ fn caller_gave_up(lab: &Lab) -> Result<()> {
     recorder.stop()?.explain()?.healthy()
 }
 
-fn cut_off(lab: &Lab, how: Behaviour, expected: &str) -> Result<()> {
-    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, |it| it.serve(how), expected)?;
+fn cut_off(lab: &Lab, how: Behaviour) -> Result<()> {
+    let (ended, _) = with_broken_server(lab, Spec::DEFAULT, |it| it.serve(how), CUT_OFF)?;
     ended.blames("closed-mid-call", |finding| finding.proven())
 }
 

@@ -106,6 +106,7 @@ impl Webhook<'_> {
         self.fails_through(&self.lab.api, expected)
     }
 
+    /// `expected` may hold several wordings, with `|` between them.
     pub fn fails_through(&self, api: &Api, expected: &str) -> Result<String> {
         let error = wait::some(
             &format!("a call to fail with `{expected}`"),
@@ -116,7 +117,7 @@ impl Webhook<'_> {
             },
         )?;
         self.lab.keep_error(&error)?;
-        if !error.contains(expected) {
+        if !expected.split('|').any(|wording| error.contains(wording)) {
             bail!("the apiserver should say `{expected}`, but said: {error}");
         }
         Ok(error)

@@ -11,7 +11,10 @@ use nix::sys::signal::Signal;
 use super::{connections_to, still_records};
 use crate::{
     lab::{Behaviour, Lab, Outcome, Server, Spec, Trace, Webhook},
-    scenarios::{incident::Incident, traffic::undisturbed},
+    scenarios::{
+        incident::{Incident, TIMED_OUT},
+        traffic::undisturbed,
+    },
     wait,
 };
 
@@ -74,7 +77,7 @@ pub fn unruly_servers(lab: &Lab) -> Result<()> {
             .count())
     };
     webhook.serve(Behaviour::Mute)?;
-    webhook.fails_with("deadline exceeded")?;
+    webhook.fails_with(TIMED_OUT)?;
     let garbler = Webhook::install(
         lab,
         Spec {
